@@ -1,0 +1,1 @@
+"""CNTK 2.7's Python API, compiled by Reknit."""

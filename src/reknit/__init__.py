@@ -1,0 +1,1 @@
+"""A small tensor compiler for batches of sequences. It knows nothing of CNTK."""
