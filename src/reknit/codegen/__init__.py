@@ -1,0 +1,1 @@
+"""Writing LLVM functions in Python, and turning them into machine code."""
