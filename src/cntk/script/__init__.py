@@ -1,0 +1,1 @@
+"""Text to graph: config files, BrainScript, NDL and MEL."""

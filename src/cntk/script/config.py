@@ -1,0 +1,263 @@
+"""Config files: nested blocks of settings that inherit from the blocks around them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from . import config_syntax as syntax
+from .source import Position, ScriptError, Text, native_path, nearest, warn
+
+T = TypeVar("T")
+
+MAX_GROWTH = 1_000_000  # characters that variables may add to one value
+_VARIABLE = re.compile(r"\$([^\W\d][\w.-]*)\$")
+_BOOLEANS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False, "": False}
+
+
+def to_number(text: Text) -> float:
+    try:
+        value = float(re.sub("1[.]?#inf", "inf", text.string.lower()))
+    except ValueError:
+        value = math.nan
+    if math.isnan(value):
+        raise ScriptError(f"expected a number, not '{text.string[:40]}'", text.position())
+    return value
+
+
+def to_integer(text: Text) -> int:
+    value = to_number(text)
+    if not value.is_integer():
+        raise ScriptError(f"expected a whole number, not '{text.string[:40]}'", text.position())
+    return int(value)
+
+
+def to_boolean(text: Text) -> bool:
+    if text.string.lower() not in _BOOLEANS:
+        raise ScriptError(f"expected true or false, not '{text.string[:40]}'", text.position())
+    return _BOOLEANS[text.string.lower()]
+
+
+@dataclass
+class _Entry:
+    name: Text
+    parts: list[Text]  # more than one if a block was given again
+    used: bool = False
+
+
+class Config:
+    """One block of settings. Names ignore case, and a value is parsed only when it is asked for.
+
+    A getter looks in this block and then in those around it. Without a default, the setting is required.
+    """
+
+    def __init__(self, text: Text, name: str = "", parent: Config | None = None) -> None:
+        self.name = name
+        self.parent = parent
+        self.folders: list[Path] = parent.folders if parent else []  # of the config files
+        self.position = text.position() if parent else None
+        self._entries: dict[str, _Entry] = {}
+        self._blocks: dict[str, list[Config]] = {}
+        self._expanded: dict[tuple[str, bool], Text] = {}
+        self._asked: set[str] = set()
+        for key, value in syntax.entries(text):
+            earlier = self._entries.get(key.string.lower())
+            # Only square brackets add to an earlier block. Braces replace it, like any other value.
+            if earlier and value.string.startswith("[") and earlier.parts[0].string.startswith(("[", "{")):
+                earlier.parts.append(value)
+            else:
+                self._entries[key.string.lower()] = _Entry(key, [value])
+
+    @classmethod
+    def parse(cls, text: str, name: str = "<config>") -> Config:
+        return cls(syntax.with_includes(Text.of(text, name), set()))
+
+    @classmethod
+    def from_arguments(cls, arguments: Iterable[str]) -> Config:
+        """Read a command line: `configFile=a+b` and `name=value`, where later settings override earlier ones."""
+        parts, folders = [], []
+        seen: set[Path] = set()
+        for argument in arguments:
+            text = Text.of(argument, "<command line>")
+            key, _, value = argument.partition("=")
+            if key.lower() != "configfile":
+                parts.append(syntax.with_includes(text, seen))
+                continue
+            for name in [value] if native_path(value).is_file() else value.split("+"):
+                path = native_path(name)
+                if folders and not path.exists():
+                    path = folders[-1] / path
+                content = Text.read(path, text.position(len(key) + 1))
+                seen.add(path.resolve())
+                parts.append(syntax.with_includes(content, seen, (path.resolve(),)))
+                folders.append(path.absolute().parent)
+        config = cls(Text.join(parts, "\n"))
+        config.folders += folders
+        return config
+
+    def __contains__(self, name: str) -> bool:
+        return self._owner(name) is not None
+
+    def defines(self, name: str) -> bool:
+        """Whether this very block has the setting."""
+        return self._owner(name) is self
+
+    def names(self) -> list[str]:
+        """This block's own settings, in order and as they are spelled."""
+        return [entry.name.string for entry in self._entries.values()]
+
+    def is_block(self, name: str) -> bool:
+        owner = self._owner(name)
+        return owner is not None and owner._value(name, strict=False).string.startswith(("[", "{"))
+
+    def text(self, name: str) -> Text:
+        """A setting with its variables replaced. It keeps its brackets, but not its quotes."""
+        return self._required(name)._value(name)
+
+    def string(self, name: str, default: str | None = None) -> str:
+        return self._get(name, default, lambda text: text.string)
+
+    def path(self, name: str) -> Path:
+        return native_path(self.string(name))
+
+    def integer(self, name: str, default: int | None = None) -> int:
+        return self._get(name, default, to_integer)
+
+    def number(self, name: str, default: float | None = None) -> float:
+        return self._get(name, default, to_number)
+
+    def boolean(self, name: str, default: bool | None = None) -> bool:
+        return self._get(name, default, to_boolean)
+
+    def choice(self, name: str, choices: Iterable[str], default: str | None = None) -> str:
+        """One of `choices`, spelled as it is there."""
+        spellings = {choice.lower(): choice for choice in choices}
+        value = self.string(name, default)
+        if value.lower() not in spellings:
+            message = f"{name} cannot be '{value}': the choices are {', '.join(spellings.values())}"
+            raise ScriptError(message, self.text(name).position(), value, spellings.values())
+        return spellings[value.lower()]
+
+    def strings(self, name: str, default: Sequence[str] | None = None) -> list[str]:
+        return self._array(name, default, lambda text: text.string)
+
+    def integers(self, name: str, default: Sequence[int] | None = None) -> list[int]:
+        return self._array(name, default, to_integer)
+
+    def numbers(self, name: str, default: Sequence[float] | None = None) -> list[float]:
+        return self._array(name, default, to_number)
+
+    def block(self, name: str, optional: bool = False) -> Config:
+        """A nested block. It inherits from this one, even if it was itself inherited."""
+        if optional and name not in self:
+            return Config(Text.of(""), name, self)
+        return self.blocks(name)[0]
+
+    def blocks(self, name: str) -> list[Config]:
+        """The blocks of an array such as `([...]:[...])`, or else the one block."""
+        if name.lower() not in self._blocks:
+            text = self._required(name)._value(name, strict=False)
+            parts = syntax.items(text) if text.string.startswith("(") else [text]
+            if not parts or not all(part.string.startswith(("[", "{")) for part in parts):
+                raise ScriptError(f"{name} must be a block, such as {name} = [ ... ]", text.position())
+            self._blocks[name.lower()] = [Config(part, name, self) for part in parts]
+        return self._blocks[name.lower()]
+
+    def read(self, path: Path, at: Position | None = None) -> Text:
+        """An NDL or MEL file without its comments, and with this block's settings for its variables."""
+        return self._expand(syntax.without_comments(Text.read(path, at)), True, ())
+
+    def error(self, name: str, message: str) -> ScriptError:
+        """An error that points at a setting, or at this block if there is none."""
+        owner = self._owner(name)
+        return ScriptError(message, owner._entries[name.lower()].name.position() if owner else self.position)
+
+    def ignore(self, *names: str) -> None:
+        """Accept settings that are only hints, so that they cause no warning."""
+        for name in names:
+            self._owner(name)
+
+    def warn_unused(self) -> None:
+        """Warn of settings that nothing has asked for, here and in the nested blocks that were opened.
+
+        Unused blocks and variables are normal at the top level, so there only likely misspellings count.
+        """
+        for entry in self._entries.values():
+            name = entry.name.string
+            if not entry.used and (self.parent or nearest(name, self._asked, cutoff=0.9)):
+                entry.used = True
+                warn(f"the option '{name}' is unknown here and has no effect", entry.name.position(), name, self._asked)
+        for blocks in self._blocks.values():
+            for block in blocks:
+                block.warn_unused()
+
+    def _scopes(self) -> list[Config]:
+        return [self, *self.parent._scopes()] if self.parent else [self]
+
+    def _owner(self, name: str) -> Config | None:
+        """The nearest block with this setting. The value `default` hides any inherited one."""
+        owners = []
+        for scope in self._scopes():
+            scope._asked.add(name)
+            if entry := scope._entries.get(name.lower()):
+                entry.used = True
+                owners.append(scope)
+        return owners[0] if owners and owners[0]._entries[name.lower()].parts[0].string != "default" else None
+
+    def _visible_names(self) -> list[str]:
+        return [name for scope in self._scopes() for name in scope.names()]
+
+    def _required(self, name: str) -> Config:
+        if owner := self._owner(name):
+            return owner
+        entries = [entry for scope in self._scopes() for entry in scope._entries.values()]
+        unused = {entry.name.string: entry.name for entry in entries if not entry.used}
+        if slip := nearest(name, unused, cutoff=0.8):
+            raise ScriptError(f"'{name}' is missing, and '{slip}' is unknown", unused[slip].position(), slip, [name])
+        raise ScriptError(f"{self.name or 'the configuration'} needs a value for '{name}'", self.position)
+
+    def _get(self, name: str, default: T | None, convert: Callable[[Text], T]) -> T:
+        return convert(self.text(name)) if default is None or name in self else default
+
+    def _array(self, name: str, default: Sequence[T] | None, convert: Callable[[Text], T]) -> list[T]:
+        if default is not None and name not in self:
+            return list(default)
+        values = [convert(item) for item in syntax.items(self.text(name))]
+        if not values and default:
+            raise self.error(name, f"{name} has no value")
+        return values
+
+    def _value(self, name: str, strict: bool = True, trail: tuple[_Entry, ...] = ()) -> Text:
+        key, entry = (name.lower(), strict), self._entries[name.lower()]
+        if key not in self._expanded:
+            if any(entry is other for other in trail):
+                message = f"'{name}' is defined by itself; give it a value, as in {name}=... on the command line"
+                raise ScriptError(message, entry.name.position())
+            if len(trail) >= syntax.MAX_DEPTH:
+                raise ScriptError(f"variables are nested more than {syntax.MAX_DEPTH} deep", entry.name.position())
+            self._expanded[key] = self._expand(Text.join(entry.parts, " "), strict, (*trail, entry))
+        return self._expanded[key]
+
+    def _expand(self, text: Text, strict: bool, trail: tuple[_Entry, ...]) -> Text:
+        """Replace `$variables$`.
+
+        A block is expanded before it is parsed, so `x = $x$` inside it means the outer `x`. That pass is not
+        `strict`: it leaves unknown names for the block's own settings to supply.
+        """
+        parts, done, growth = [], 0, 0
+        for variable in _VARIABLE.finditer(text.string):
+            name, at = variable[1], text.position(variable.start())
+            if owner := self._owner(name):
+                value = owner._value(name, strict, trail)
+                growth += len(value.string) + len(value.pieces)
+                if growth > MAX_GROWTH:
+                    raise ScriptError(f"variables expand to more than {MAX_GROWTH:,} characters", at)
+                parts += [text[done : variable.start()], value]
+                done = variable.end()
+            elif strict:
+                raise ScriptError(f"the variable ${name}$ is not defined", at, name, self._visible_names())
+        return Text.join([*parts, text[done:]]).strip()
