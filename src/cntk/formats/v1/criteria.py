@@ -1,0 +1,60 @@
+"""The v1 criteria, which are sums over the minibatch."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from cntk.formats.v1.table import NODES, Attrs, flat, node, op
+from cntk.graph import Constant, Variable
+
+
+@node("CrossEntropy")
+def _cross_entropy(attrs: Attrs, labels: Variable, probabilities: Variable) -> Variable:
+    return op("Negate", op("SumAll", op("ElementTimes", labels, op("Log", probabilities))))
+
+
+@node("MatrixL1Reg")
+def _l1_norm(attrs: Attrs, x: Variable) -> Variable:
+    return op("SumAll", op("Abs", x))
+
+
+@node("MatrixL2Reg")
+def _l2_norm(attrs: Attrs, x: Variable) -> Variable:
+    return op("Sqrt", op("SumAll", op("ElementTimes", x, x)))
+
+
+@node("DummyCriterion")
+def _given_criterion(attrs: Attrs, objective: Variable, derivative: Variable, prediction: Variable) -> Variable:
+    """Both the value and its derivative by `prediction` are inputs."""
+    zero = op("Minus", prediction, op("StopGradient", prediction))
+    return op("Plus", op("SumAll", objective), op("SumAll", op("ElementTimes", derivative, zero)))
+
+
+@node("ClassBasedCrossEntropyWithSoftmax")
+def _class_based(attrs: Attrs, label: Variable, hidden: Variable, weights: Variable, classes: Variable) -> Variable:
+    """The loss of a word's class plus that of the word within it. A label is [word, class, first word, end]."""
+    word, word_class, first, end = (NODES["Slice"]({"ranges": [(1, i, i + 1, 1)]}, flat(label)) for i in range(4))
+
+    def counting(x: Variable) -> Variable:
+        return Constant.holding(np.arange(math.prod(x.shape), dtype=x.dtype))
+
+    scores, classes = NODES["TransposeTimes"]({}, weights, flat(hidden)), flat(classes)
+    words = counting(scores)
+    inside = op("ElementTimes", op("GreaterEqual", words, first), op("Less", words, end))
+    return op(
+        "Plus",
+        op("CrossEntropyWithSoftmax", op("Select", inside, scores, -1e30), op("Equal", words, word)),
+        op("CrossEntropyWithSoftmax", classes, op("Equal", counting(classes), word_class)),
+    )
+
+
+@node("EditDistanceError")
+def _edit_distance(attrs: Attrs, a: Variable, b: Variable) -> Variable:
+    return op("EditDistanceError", a, b, **{**attrs, "TokensToIgnore": list(attrs["TokensToIgnore"])})
+
+
+@node("ForwardBackward")
+def _ctc(attrs: Attrs, labels: Variable, scores: Variable) -> Variable:
+    return op("ForwardBackward", labels, scores, **attrs)

@@ -1,0 +1,63 @@
+"""The attributes of a node to and from those of a file, where CNTK insists on the type of each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from cntk.formats.dictionary import Float, Int, Shape
+from cntk.formats.v2.document import Entry
+from cntk.graph import Node
+
+#: The type of an attribute, or of its items if it is a list. The others are sizes, strings and axes.
+_TYPES: dict[str, Callable[[Any], Any]] = {
+    key: type
+    for type, keys in (
+        (Int, "beginIndex endIndex sliceStrides beginIndexVec endIndexVec sliceStridesVec inferInputRankToMap"),
+        (Int, "newDataType DelayConstraint newSequenceAxisLengthAdditiveFactor"),
+        (Float, "DeletionPenalty InsertionPenalty SubstitutionPenalty"),
+        (float, "dropoutRate blendTimeConstant normalizationTimeConstant epsilon fillValue paddingConstantValue"),
+        (float, "spatialScale randomDistributionArgs sequenceUnpackPaddingValue"),
+        (bool, "autoPadding sharing spatial transpose sequential ceilOutDim includePad bidirectional allowDuplicates"),
+        (bool, "useCuDNNEngine disableRegularization reductionKeepDimensions oneHotOutputSparse OutputSparse"),
+        (bool, "SquashInputs sequenceUnpackSuppressMaskOutput"),
+        (Shape, "newShape strides dilation kernelShape lowerPad upperPad outputShape roiOutputShape"),
+        (Shape, "poolingWindowShape unpoolingWindowShape"),
+    )
+    for key in keys.split()
+}
+#: Lists with an item for each axis, which files hold in column-major order.
+_REVERSED = {"autoPadding", "sharing", "paddingHead", "paddingFoot", "newDynamicAxes"}
+
+
+def loaded(operation: str, stored: Entry) -> Entry:
+    return {key: _plain(value)[::-1] if _is_reversed(operation, key) else _plain(value) for key, value in stored.items()}
+
+
+def stored(node: Node) -> Entry:
+    entry = {
+        key: _typed(key, value[::-1] if _is_reversed(node.op_name, key) else value)
+        for key, value in node.attributes.items()
+    }
+    if "rngSeed" in entry:
+        entry["rngOffset"] = int(node.draws.item())
+    if node.custom_attributes:
+        entry["customAttributes"] = node.custom_attributes
+    return entry
+
+
+def _is_reversed(operation: str, key: str) -> bool:
+    return key in _REVERSED or (operation, key) == ("TransposeAxes", "axisVec")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return type(value).__base__(value) if isinstance(value, Int | Float | Shape) else value
+
+
+def _typed(key: str, value: Any) -> Any:
+    convert = _TYPES.get(key)
+    if convert is not Shape and isinstance(value, list | tuple):
+        return [_typed(key, item) for item in value]
+    return convert(value) if convert else value

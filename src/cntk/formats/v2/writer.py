@@ -1,0 +1,122 @@
+"""A graph to a v2 document."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cntk import graph
+from cntk.formats.dictionary import DTYPE_CODES, Shape
+from cntk.formats.v2 import attributes, document
+from cntk.formats.v2.document import Document, Entry
+from cntk.graph import Node, Variable
+
+_FUNCTION_VERSION = 24
+_CODES = {name: code for code, name in enumerate(document.OPERATIONS)}
+#: CNTK lets only these take a sequence together with a value that has just a batch axis.
+_MIXING_AXES = {
+    *("Combine", "FutureValue", "GatherPacked", "PackedIndex", "PastValue"),
+    *("ReconcileDynamicAxis", "ScatterPacked", "ToSequenceLikeOp"),
+}
+
+
+def to_document(root: Node, name: str) -> tuple[Document, dict[str, Node | Variable]]:
+    """The document, whose arrays are views of the graph's, and the part of the graph that each uid stands for."""
+    writer = _Writer()
+    for node in graph.nodes_under(root, into_blocks=True):
+        writer.add(node)
+    model = {
+        **writer.composite(root, name),
+        "inputs": list(writer.variables.values()),
+        "primitive_functions": writer.functions,
+    }
+    return Document(model), {uid: part for part, uid in writer.uids.items()}
+
+
+def _entry(type: str, version: int, uid: str, name: str) -> Entry:
+    return {"version": version, "type": type, "uid": uid, **({"name": name} if name else {})}
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.variables: dict[str, Entry] = {}
+        self.functions: list[Entry] = []
+        self.added: set[Node] = set()
+        self.uids: dict[Node | Variable, str] = {}
+        self.taken: set[str] = set()
+
+    def unique(self, wanted: str) -> str:
+        """Parts of a graph share a uid if they were loaded from files, or made in another process."""
+        uid = wanted
+        while uid in self.taken:
+            uid = f"{uid}_{len(self.taken)}"
+        self.taken.add(uid)
+        return uid
+
+    def uid(self, part: Node | Variable) -> str:
+        if isinstance(part, Variable) and part.node:
+            return document.output_uid(self.uid(part.node), part.node.outputs.index(part))
+        if part not in self.uids:
+            self.uids[part] = self.unique(part.uid)
+        return self.uids[part]
+
+    def composite(self, root: Node, name: str) -> Entry:
+        uid = self.uid(root)
+        return {**_entry("CompositeFunction", 3, self.unique(f"Composite{uid}"), name), "root": uid}
+
+    def operand(self, x: Variable) -> str:
+        """Lists a variable unless an earlier function computes it. An output from further on is a placeholder."""
+        uid = self.uid(x)
+        if x.node not in self.added and uid not in self.variables:
+            self.variables[uid] = {
+                **_entry("Variable", 1, uid, x.name),
+                "kind": document.KINDS.index("Placeholder" if x.node else x.kind),
+                "data_type": DTYPE_CODES[np.dtype(x.dtype)] if x.dtype else 0,
+                "shape": Shape(x.shape),
+                "dynamic_axis": list(reversed(x.dynamic_axes)),
+                "is_sparse": bool(x.is_sparse),
+                "needs_gradient": bool(x.needs_gradient),
+                **({"value": x.view()} if isinstance(x, graph.Stored) else {}),
+            }
+        return uid
+
+    def primitive(self, operation: str, uid: str, name: str, inputs: list[str], stored: Entry) -> Entry:
+        entry = _entry("PrimitiveFunction", _FUNCTION_VERSION, uid, name)
+        entry.update(op=_CODES[operation], inputs=inputs, attributes=stored)
+        self.functions.append(entry)
+        return entry
+
+    def add(self, node: Node) -> None:
+        uid, inputs = self.uid(node), [self.operand(x) for x in node.stored_inputs]
+        if isinstance(node, graph.UserNode):
+            entry = _entry(document.USER_FUNCTION, 0, uid, node.name)
+            self.functions.append({**entry, "inputs": inputs, "native": False, "user_defined_state": node.serialize()})
+        elif isinstance(node, graph.Block):
+            # CNTK crashes on an argument that the body does not use.
+            used = set(graph.leaves(node.body))
+            mapping = [pair for pair in zip(node.arguments, node.actuals) if pair[0] in used]
+            self.primitive("Block", uid, node.name, inputs, attributes.stored(node)).update(
+                {
+                    document.BODY: self.composite(node.body, node.body.name),
+                    document.BLOCK_NAME: node.op_name,
+                    document.ARGUMENTS: [self.uid(argument) for argument, _ in mapping],
+                    document.ACTUALS: [self.uid(actual) for _, actual in mapping],
+                }
+            )
+        elif node.op_name in _CODES:
+            self.primitive(node.op_name, uid, node.name, self.broadcast(node, inputs), attributes.stored(node))
+        else:
+            raise ValueError(f"cannot save the {node.label}: CNTK's files have no such operation")
+        self.added.add(node)
+
+    def broadcast(self, node: Node, inputs: list[str]) -> list[str]:
+        """Spreads operands that have only a batch axis along the sequence of the others, which CNTK must be told."""
+        ranks = [len(x.dynamic_axes) for x in node.stored_inputs]
+        if 2 not in ranks or node.op_name in _MIXING_AXES:
+            return inputs
+        sequence, spread = inputs[ranks.index(2)], list(inputs)
+        for index, x in enumerate(node.stored_inputs):
+            if x.dynamic_axes == (graph.BATCH,):
+                uid = self.unique(f"Reconcile{self.uid(node)}")
+                self.primitive("ReconcileDynamicAxis", uid, "", [inputs[index], sequence], {})
+                spread[index] = document.output_uid(uid, 0)
+        return spread
