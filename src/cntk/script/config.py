@@ -124,8 +124,11 @@ class Config:
     def path(self, name: str) -> Path:
         return native_path(self.string(name))
 
-    def integer(self, name: str, default: int | None = None) -> int:
-        return self._get(name, default, to_integer)
+    def integer(self, name: str, default: int | None = None, least: float = -math.inf) -> int:
+        value = self._get(name, default, to_integer)
+        if value < least:
+            raise self.error(name, f"{name} must be at least {least}")
+        return value
 
     def number(self, name: str, default: float | None = None) -> float:
         return self._get(name, default, to_number)
@@ -171,15 +174,22 @@ class Config:
         """An NDL or MEL file without its comments, and with this block's settings for its variables."""
         return self._expand(syntax.without_comments(Text.read(path, at)), True, ())
 
-    def error(self, name: str, message: str) -> ScriptError:
-        """An error that points at a setting, or at this block if there is none."""
+    def error(self, name: str, message: str, slip: str = "", known: Iterable[str] = ()) -> ScriptError:
+        """An error that points at a setting, or else at this block. It suggests which of `known` was meant by `slip`."""
         owner = self._owner(name)
-        return ScriptError(message, owner._entries[name.lower()].name.position() if owner else self.position)
+        position = owner._entries[name.lower()].name.position() if owner else self.position
+        return ScriptError(message, position, slip, known)
 
     def ignore(self, *names: str) -> None:
         """Accept settings that are only hints, so that they cause no warning."""
         for name in names:
             self._owner(name)
+
+    def ignore_all(self) -> None:
+        """Accept every setting here and in the nested blocks."""
+        for entry in self._entries.values():
+            entry.used = True
+        self._blocks.clear()
 
     def warn_unused(self) -> None:
         """Warn of settings that nothing has asked for, here and in the nested blocks that were opened.
