@@ -20,7 +20,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from cntk.formats import files
-from cntk.formats.files import FormatError
+from cntk.formats.files import Chunks, FormatError
 from cntk.graph.axes import DYNAMIC_INDEX, Axis
 from reknit.ir.storage import Array
 
@@ -32,7 +32,9 @@ MOST_NESTING = 30
 
 _LARGE = b"ktnc"
 _CHECKSUM = b"\x7a\x09crc32"  # field 15, of 9 bytes
-_START = re.compile(rb"\x08[\x01\x02]\Z|(\x08[\x01\x02])?\x12[\x80-\xff]*[\x00-\x7f]\x0a")  # a version, an entry, its key
+_START = re.compile(
+    rb"\x08[\x01\x02]\Z|(\x08[\x01\x02])?\x12[\x80-\xff]*[\x00-\x7f]\x0a"
+)  # a version, an entry, its key
 _ONNX_START = re.compile(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]")  # a version, then any other field
 _KINDS = [None, "bool", "int", "size", "float", "double", "string", "shape", "axis", "vector", "dictionary", "array"]
 
@@ -51,7 +53,7 @@ class Shape(tuple[int, ...]):
 
 @dataclass
 class Encoded:
-    chunks: list[files.Bytes]
+    chunks: Chunks
     checksum: int
 
 
@@ -68,95 +70,101 @@ def _stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype("<f8" if dtype == np.float64 else "<f4")
 
 
+def _numbers_field(dtype: np.dtype[Any]) -> str:
+    return "doubles" if dtype == np.float64 else "floats"
+
+
 # Writing
 
 
 def encode(dictionary: Mapping[str, Any]) -> Encoded:
-    from cntk.formats import schema
-
-    message = schema.Dictionary()
-    encoder = _Encoder()
-    encoder.dictionary(message, dictionary, ())
-    payloads = [values.data.cast("B") for _, values in encoder.arrays]
-    # An array's values add two headers, and may lengthen those of the messages around it.
-    large = message.ByteSize() + sum(len(payload) + 512 for payload in payloads) > MOST_MESSAGE_BYTES
-    if not large:
-        for numbers, values in encoder.arrays:
-            numbers.packed = values.tobytes()
-    body = message.SerializeToString()
-    chunks: list[files.Bytes] = [body, *payloads] if large else [body]
+    encoder = _Encoder(large=False)
+    body = encoder.dictionary(dictionary, ())
+    if sum(map(len, body)) > MOST_MESSAGE_BYTES:
+        encoder, body = _Encoder(large=True), []  # frees the first copy of the arrays
+        body = encoder.dictionary(dictionary, ())
     checksum = 0
-    for chunk in chunks:
+    for chunk in (*body, *encoder.apart):
         checksum = zlib.crc32(chunk, checksum)
     header = _CHECKSUM + struct.pack("<I", checksum)
-    if large:
-        header = _LARGE + struct.pack("<I", len(header) + len(body)) + header
-    return Encoded([header, *chunks], checksum)
+    if encoder.large:
+        header = _LARGE + struct.pack("<I", len(header) + sum(map(len, body))) + header
+    return Encoded([header, *body, *encoder.apart], checksum)
 
 
 class _Encoder:
-    def __init__(self) -> None:
-        #: Each array's empty field, and its values.
-        self.arrays: list[tuple[Any, Array]] = []
+    """Makes the bytes of each message in chunks, so that those around an array need not copy it."""
 
-    def dictionary(self, message: Any, dictionary: Mapping[str, Any], path: tuple[object, ...]) -> None:
-        message.version = 2
+    def __init__(self, large: bool) -> None:
+        from cntk.formats import schema
+
+        self.schema, self.large = schema, large
+        #: The values of the arrays, in the large layout.
+        self.apart: Chunks = []
+
+    def dictionary(self, dictionary: Mapping[str, Any], path: tuple[object, ...]) -> Chunks:
+        entries = []
         for key, value in dictionary.items():
             if not isinstance(key, str):
                 raise TypeError(f"cannot save {_place((*path, key))}: keys must be strings")
-            self.value(message.entries.add(key=key).value, value, (*path, key))
+            entries.append(self.schema.chunks("Entry", {"key": key}, "value", [self.value(value, (*path, key))]))
+        return self.schema.chunks("Dictionary", {"version": 2}, "entries", entries)
 
-    def value(self, message: Any, value: object, path: tuple[object, ...]) -> None:
+    def value(self, value: object, path: tuple[object, ...]) -> Chunks:
         if len(path) > MOST_NESTING:
             raise ValueError(f"cannot save {_place(path)}: it is nested more than {MOST_NESTING} deep")
         match value.item() if isinstance(value, np.generic) else value:
             case None:
-                pass
+                return self.schema.chunks("Value", {"version": 1})
             case str() as text:
-                message.string = text
+                return self.plain("string", text)
             case bool() as flag:
-                message.bool = flag
+                return self.plain("bool", flag)
             case int() as number:
                 signed = isinstance(number, Int) or number < 0
                 if not -(2**31) <= number < (2**31 if signed else 2**64):
                     raise ValueError(f"cannot save {_place(path)}: {number} is out of range")
-                setattr(message, "int" if signed else "size", number)
+                return self.plain("int" if signed else "size", number)
             case float() as real:
-                setattr(message, "float" if isinstance(real, Float) else "double", real)
+                return self.plain("float" if isinstance(real, Float) else "double", real)
             case Shape() as shape:
-                _put_shape(message.shape, shape)
+                return self.plain("shape", _stored_shape(shape))
             case Axis() as given:
                 axis = given.mirrored()
-                message.axis.index, message.axis.name, message.axis.ordered = axis.index, axis.name, axis.is_ordered
+                return self.plain("axis", {"index": axis.index, "name": axis.name, "ordered": axis.is_ordered})
             case list() | tuple() as items:
-                message.vector.SetInParent()
-                for index, item in enumerate(items):
-                    self.value(message.vector.items.add(), item, (*path, index))
+                encoded = [self.value(item, (*path, index)) for index, item in enumerate(items)]
+                return self.nested("vector", self.schema.chunks("Vector", {}, "items", encoded))
             case Mapping() as mapping:
-                self.dictionary(message.dictionary, mapping, path)
+                return self.nested("dictionary", self.dictionary(mapping, path))
             case _ if hasattr(value, "__array__") and (array := np.asarray(value)).dtype.kind in "biuf":
-                dtype = array.dtype if array.dtype in DTYPE_CODES else DTYPES[2]
-                message.array.dtype = DTYPE_CODES[dtype]
-                _put_shape(message.array.shape, array.shape)
-                values = np.ascontiguousarray(array, _stored_dtype(dtype)).reshape(-1)
-                self.arrays.append((_numbers(message.array), values))
-            case _:
-                raise TypeError(f"cannot save {_place(path)}: CNTK's files cannot hold this {type(value).__name__}")
-        message.version = 1
-        message.kind = _KINDS.index(message.WhichOneof("content"))
+                return self.nested("array", self.array(array))
+        raise TypeError(f"cannot save {_place(path)}: CNTK's files cannot hold this {type(value).__name__}")
+
+    def plain(self, kind: str, content: object) -> Chunks:
+        return self.schema.chunks("Value", {"version": 1, "kind": _KINDS.index(kind), kind: content})
+
+    def nested(self, kind: str, content: Chunks) -> Chunks:
+        return self.schema.chunks("Value", {"version": 1, "kind": _KINDS.index(kind)}, kind, [content])
+
+    def array(self, array: Array) -> Chunks:
+        dtype = array.dtype if array.dtype in DTYPE_CODES else DTYPES[2]
+        fields = {"dtype": DTYPE_CODES[dtype], "shape": _stored_shape(array.shape)}
+        # A copy, since another thread could change the values between the checksum and the write.
+        values = np.array(array, _stored_dtype(dtype), order="C").reshape(-1).data.cast("B")
+        if self.large:
+            self.apart.append(values)
+            return self.schema.chunks("Array", fields)
+        numbers = self.schema.chunks("Numbers", {}, "packed", [[values]])
+        return self.schema.chunks("Array", fields, _numbers_field(dtype), [numbers])
 
 
 def _place(path: tuple[object, ...]) -> str:
     return "the entry " + "".join(f"[{key!r}]" for key in path)
 
 
-def _put_shape(message: Any, shape: tuple[int, ...]) -> None:
-    message.SetInParent()
-    message.dims.extend(size % 2**64 for size in reversed(shape))
-
-
-def _numbers(array: Any) -> Any:
-    return array.doubles if DTYPES[array.dtype] == np.float64 else array.floats
+def _stored_shape(shape: tuple[int, ...]) -> dict[str, list[int]]:
+    return {"dims": [size % 2**64 for size in reversed(shape)]}
 
 
 # Reading
@@ -242,7 +250,8 @@ class _Decoder:
     def array(self, message: Any) -> Array:
         if message.dtype not in DTYPES or message.storage:
             raise FormatError("it holds an array that is sparse, or not of floating-point numbers")
-        shape, dtype, numbers = _shape(message.shape), DTYPES[message.dtype], _numbers(message)
+        shape, dtype = _shape(message.shape), DTYPES[message.dtype]
+        numbers = getattr(message, _numbers_field(dtype))
         size, source = math.prod(shape) * _stored_dtype(dtype).itemsize, self.stream
         if self.large:
             held = min(size, files.remaining(source))

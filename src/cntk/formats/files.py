@@ -18,6 +18,7 @@ from reknit.ir.storage import Array
 
 FileName: TypeAlias = str | os.PathLike[str]
 Bytes: TypeAlias = bytes | bytearray | memoryview
+Chunks: TypeAlias = list[Bytes]
 Source: TypeAlias = FileName | Bytes
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import BinaryIO
 
 from cntk.formats import dictionary, files, restoring
-from cntk.formats.v1 import network, parser
+from cntk.formats.v1 import exporting, network, parser, printer
 from cntk.formats.v2 import reader, writer
 from cntk.formats.v2.document import Document
 from cntk.graph import Node
@@ -14,6 +14,11 @@ from cntk.graph import Node
 def save_model(root: Node, path: files.FileName, name: str) -> None:
     """Writes the v2 format. `name` is that of the model as a whole."""
     files.write(path, encode(root, name).chunks)
+
+
+def save_legacy_model(root: Node, path: files.FileName) -> None:
+    """Writes the v1 format."""
+    files.write(path, printer.to_chunks(exporting.to_network(root)))
 
 
 def to_bytes(root: Node, name: str) -> bytes:

@@ -6,16 +6,21 @@ the map is a list of entries, which keeps its order.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-__all__ = ["DecodeError", "Dictionary", "merge"]
+from cntk.formats.files import Chunks
 
-#: Protobuf copies what it parses twice more, so `merge` takes messages of this size apart.
+__all__ = ["DecodeError", "Dictionary", "chunks", "merge"]
+
+#: Protobuf would copy each array twice more on its way in or out, so messages of this size are framed here.
 _BIG = 2**16
 _MOST_DEPTH = 100
+#: Wire types: an integer, a length and that many bytes, and those of a fixed size.
+_VARINT, _SIZED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 
 #: Each message's fields as "type name", numbered from 1. "*" marks a list, and "?" a field written even when zero.
 _MESSAGES = {
@@ -44,7 +49,7 @@ _MESSAGES = {
 }
 
 
-def _dictionary_class() -> Any:
+def _classes() -> dict[str, Any]:
     file = descriptor_pb2.FileDescriptorProto(name="dictionary.proto", syntax="proto3")
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
@@ -62,10 +67,26 @@ def _dictionary_class() -> Any:
             message.oneof_decl.add(name="content")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Dictionary"))
+    return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in _MESSAGES}
 
 
-Dictionary = _dictionary_class()
+_CLASSES = _classes()
+Dictionary = _CLASSES["Dictionary"]
+
+
+def chunks(type: str, fields: dict[str, Any], name: str = "", contents: Iterable[Chunks] = ()) -> Chunks:
+    """The bytes of a message with these `fields`, and with the field `name` once for each of the encoded `contents`."""
+    cls = _CLASSES[type]
+    result: Chunks = [cls(**fields).SerializeToString()]
+    for content in contents:
+        size = sum(map(len, content))
+        header = _encoded_varint(cls.DESCRIPTOR.fields_by_name[name].number * 8 + _SIZED) + _encoded_varint(size)
+        result += [header, *content] if size >= _BIG else [b"".join([header, *content])]
+    return result
+
+
+def _encoded_varint(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _encoded_varint(value >> 7)
 
 
 def merge(message: Any, stream: BinaryIO, size: int, depth: int = 0) -> None:
@@ -76,10 +97,10 @@ def merge(message: Any, stream: BinaryIO, size: int, depth: int = 0) -> None:
     end = stream.tell() + size
     while (start := stream.tell()) < end:
         number, wire_type = divmod(_varint(stream), 8)
-        length = _varint(stream) if wire_type == 2 else 0
-        if wire_type == 0:
+        length = _varint(stream) if wire_type == _SIZED else 0
+        if wire_type == _VARINT:
             _varint(stream)
-        stop = stream.tell() + {1: 8, 5: 4}.get(wire_type, length)
+        stop = stream.tell() + _FIXED_SIZES.get(wire_type, length)
         if stop > end or depth > _MOST_DEPTH:
             raise DecodeError
         field = message.DESCRIPTOR.fields_by_number.get(number) if length >= _BIG else None

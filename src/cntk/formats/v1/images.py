@@ -28,12 +28,12 @@ def _window(attrs: Attrs, x: Variable, beyond: Sequence[int]) -> tuple[Shape, di
     kernel, rank = attrs["kernelShape"], len(x.shape)
 
     def full(given: Sequence[Any], rest: Sequence[Any]) -> list[Any]:
-        values = [*given, *given[-1:] * (len(kernel) - len(given))]
+        values = [*given, *[given[-1]] * (len(kernel) - len(given))]
         return [*values, *rest[len(values) :]][::-1]
 
     return tuple(full(kernel, beyond)), {
         "strides": tuple(full(attrs.get("strides", (1,)), beyond)),
-        "autoPadding": full(attrs.get("autoPadding", (False,)), [False] * rank),
+        "autoPadding": full(attrs.get("autoPadding", (False,)), [False] * rank)[::-1],
         "lowerPad": tuple(full(attrs.get("lowerPad", (0,)), [0] * rank)),
         "upperPad": tuple(full(attrs.get("upperPad", (0,)), [0] * rank)),
     }
@@ -101,7 +101,7 @@ def _channels_last_convolution(attrs: Attrs, weights: Variable, x: Variable) -> 
     kernel = (image.shape[0], *window)
     filters = transposed(reshaped(weights, (*kernel, _map_count(attrs, weights, kernel))), (3, 0, 1, 2))
     if attrs["autoPadding"][0]:
-        before, after = [0, *(size // 2 for size in window)], [0, *((size - 1) // 2 for size in window)]
+        before, after = [size // 2 for size in window[::-1]] + [0], [(size - 1) // 2 for size in window[::-1]] + [0]
         image = op("Pad", image, paddingHead=before, paddingFoot=after, paddingMode=0, paddingConstantValue=0.0)
     return _to_channels_last(_convolution({"kernelShape": window[::-1], "strides": strides[::-1]}, filters, image))
 

@@ -46,7 +46,9 @@ def to_graph(network: Network) -> Node:
         inputs = [variables.get(operand) for operand in record.inputs]
         if is_cut(record):
             shape = record.attrs["shape"][::-1]
-            inputs[0] = cut = Variable.make("Placeholder", shape if all(shape) else graph.UNKNOWN_SHAPE, record.dtype.type)
+            inputs[0] = cut = Variable.make(
+                "Placeholder", shape if all(shape) else graph.UNKNOWN_SHAPE, record.dtype.type
+            )
             cuts[cut] = record.inputs[0]
         if None in inputs:
             raise FormatError(f"the node '{name}' is on a cycle without a delay")

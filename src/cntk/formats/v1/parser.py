@@ -208,7 +208,7 @@ class _Parser:
 
     def matrix(self) -> Array:
         """The values of a dense matrix, with its shape reversed."""
-        if self.take(1) != b"d":
+        if self.unpack("c") != (b"d",):
             raise self.damaged("a dense matrix")
         self.expect("BMAT")
         size, _, (_, rows, columns) = self.integer(), self.text(), self.unpack("iQQ")

@@ -15,13 +15,13 @@ def _delay(attrs: Attrs, x: Variable, *initial: Variable) -> Variable:
 
 @node("Where")
 def _where(attrs: Attrs, condition: Variable) -> Variable:
-    return op("Where", condition, newDynamicAxes=list(dynamic_axes(attrs.get("dynamicAxis", "WhereNodeAxis"))))
+    return op("Where", condition, newDynamicAxes=list(dynamic_axes(attrs.get("dynamicAxis", "WhereNodeAxis")))[::-1])
 
 
 @node("ToSequence")
 def _to_sequence(attrs: Attrs, *inputs: Variable) -> Variable:
     name = attrs["dynamicAxis"]
-    return op("ToSequenceOp", *inputs, sequenceAxis=name, newDynamicAxes=list(dynamic_axes(name)))
+    return op("ToSequenceOp", *inputs, sequenceAxis=name, newDynamicAxes=list(dynamic_axes(name))[::-1])
 
 
 @node("UnpackSequence")

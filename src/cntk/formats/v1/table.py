@@ -56,7 +56,7 @@ def of_rank(x: Variable, rank: int) -> Variable:
 
 def transposed(x: Variable, order: Sequence[int]) -> Variable:
     """`x` with its axes in the row-major `order`."""
-    return op("TransposeAxes", x, axisVec=[Axis(index) for index in order])
+    return op("TransposeAxes", x, axisVec=[Axis(index) for index in reversed(order)])
 
 
 def axis(number: int) -> Axis:

@@ -26,19 +26,15 @@ _TYPES: dict[str, Callable[[Any], Any]] = {
     )
     for key in keys.split()
 }
-#: Lists with an item for each axis, which files hold in column-major order.
-_REVERSED = {"autoPadding", "sharing", "paddingHead", "paddingFoot", "newDynamicAxes"}
+_PLAIN: dict[type, type] = {Int: int, Float: float, Shape: tuple}
 
 
-def loaded(operation: str, stored: Entry) -> Entry:
-    return {key: _plain(value)[::-1] if _is_reversed(operation, key) else _plain(value) for key, value in stored.items()}
+def loaded(stored: Entry) -> Entry:
+    return {key: _plain(value) for key, value in stored.items()}
 
 
 def stored(node: Node) -> Entry:
-    entry = {
-        key: _typed(key, value[::-1] if _is_reversed(node.op_name, key) else value)
-        for key, value in node.attributes.items()
-    }
+    entry = {key: _typed(key, value) for key, value in node.attributes.items()}
     if "rngSeed" in entry:
         entry["rngOffset"] = int(node.draws.item())
     if node.custom_attributes:
@@ -46,14 +42,10 @@ def stored(node: Node) -> Entry:
     return entry
 
 
-def _is_reversed(operation: str, key: str) -> bool:
-    return key in _REVERSED or (operation, key) == ("TransposeAxes", "axisVec")
-
-
 def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(item) for item in value]
-    return type(value).__base__(value) if isinstance(value, Int | Float | Shape) else value
+    return _PLAIN[type(value)](value) if type(value) in _PLAIN else value
 
 
 def _typed(key: str, value: Any) -> Any:

@@ -66,7 +66,7 @@ class _Reader:
         if operation == document.USER_FUNCTION:
             return self.user_node(function, inputs, name, uid)
 
-        stored = dict(function["attributes"])
+        stored = attributes.loaded(function["attributes"])
         custom, draws = stored.pop("customAttributes", {}), stored.pop("rngOffset", 0)
         node: Node
         if operation == "Combine":
@@ -75,13 +75,13 @@ class _Reader:
             body = self.closed(function[document.BODY]["root"])
             mapping = list(zip(map(self.variable, function[document.ARGUMENTS]), inputs, strict=True))
             node = graph.Block(body, mapping, function[document.BLOCK_NAME], name, uid)
-            node.attributes = attributes.loaded(operation, stored)
+            node.attributes = stored
         else:
             if operation == "BatchNormalization" and len(inputs) == 5:  # early versions do not count samples
                 inputs.append(Constant.holding(np.zeros((), np.float32)))
             if operation in ("Times", "TransposeTimes"):
                 inputs.reverse()
-            node = graph.build(operation, inputs, attributes.loaded(operation, stored), name, uid)
+            node = graph.build(operation, inputs, stored, name, uid)
         node.custom_attributes.update(custom)
         if draws:
             node.draws.write(draws)

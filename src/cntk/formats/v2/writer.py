@@ -29,11 +29,41 @@ def to_document(root: Node, name: str) -> tuple[Document, dict[str, Node | Varia
         "inputs": list(writer.variables.values()),
         "primitive_functions": writer.functions,
     }
-    return Document(model), {uid: part for part, uid in writer.uids.items()}
+    return Document(model), {uid: part for part, uid in writer.uids.given.items()}
 
 
 def _entry(type: str, version: int, uid: str, name: str) -> Entry:
     return {"version": version, "type": type, "uid": uid, **({"name": name} if name else {})}
+
+
+def spread_operands(node: Node) -> dict[int, int]:
+    """The operands with only a batch axis that CNTK must be told to spread, and an operand with the sequence axis."""
+    ranks = [len(x.dynamic_axes) for x in node.stored_inputs]
+    if 2 not in ranks or node.op_name in _MIXING_AXES:
+        return {}
+    return {index: ranks.index(2) for index, rank in enumerate(ranks) if rank == 1}
+
+
+class Uids:
+    """Makes uids unique. Parts of a graph share one if they were loaded from files, or made in another process."""
+
+    def __init__(self) -> None:
+        self.given: dict[Node | Variable, str] = {}
+        self.taken: set[str] = set()
+
+    def fresh(self, wanted: str) -> str:
+        uid = wanted
+        while uid in self.taken:
+            uid = f"{uid}_{len(self.taken)}"
+        self.taken.add(uid)
+        return uid
+
+    def of(self, part: Node | Variable) -> str:
+        if isinstance(part, Variable) and part.node:
+            return document.output_uid(self.of(part.node), part.node.outputs.index(part))
+        if part not in self.given:
+            self.given[part] = self.fresh(part.uid)
+        return self.given[part]
 
 
 class _Writer:
@@ -41,31 +71,15 @@ class _Writer:
         self.variables: dict[str, Entry] = {}
         self.functions: list[Entry] = []
         self.added: set[Node] = set()
-        self.uids: dict[Node | Variable, str] = {}
-        self.taken: set[str] = set()
-
-    def unique(self, wanted: str) -> str:
-        """Parts of a graph share a uid if they were loaded from files, or made in another process."""
-        uid = wanted
-        while uid in self.taken:
-            uid = f"{uid}_{len(self.taken)}"
-        self.taken.add(uid)
-        return uid
-
-    def uid(self, part: Node | Variable) -> str:
-        if isinstance(part, Variable) and part.node:
-            return document.output_uid(self.uid(part.node), part.node.outputs.index(part))
-        if part not in self.uids:
-            self.uids[part] = self.unique(part.uid)
-        return self.uids[part]
+        self.uids = Uids()
 
     def composite(self, root: Node, name: str) -> Entry:
-        uid = self.uid(root)
-        return {**_entry("CompositeFunction", 3, self.unique(f"Composite{uid}"), name), "root": uid}
+        uid = self.uids.of(root)
+        return {**_entry("CompositeFunction", 3, self.uids.fresh(f"Composite{uid}"), name), "root": uid}
 
     def operand(self, x: Variable) -> str:
         """Lists a variable unless an earlier function computes it. An output from further on is a placeholder."""
-        uid = self.uid(x)
+        uid = self.uids.of(x)
         if x.node not in self.added and uid not in self.variables:
             self.variables[uid] = {
                 **_entry("Variable", 1, uid, x.name),
@@ -86,7 +100,7 @@ class _Writer:
         return entry
 
     def add(self, node: Node) -> None:
-        uid, inputs = self.uid(node), [self.operand(x) for x in node.stored_inputs]
+        uid, inputs = self.uids.of(node), [self.operand(x) for x in node.stored_inputs]
         if isinstance(node, graph.UserNode):
             entry = _entry(document.USER_FUNCTION, 0, uid, node.name)
             self.functions.append({**entry, "inputs": inputs, "native": False, "user_defined_state": node.serialize()})
@@ -98,25 +112,16 @@ class _Writer:
                 {
                     document.BODY: self.composite(node.body, node.body.name),
                     document.BLOCK_NAME: node.op_name,
-                    document.ARGUMENTS: [self.uid(argument) for argument, _ in mapping],
-                    document.ACTUALS: [self.uid(actual) for _, actual in mapping],
+                    document.ARGUMENTS: [self.uids.of(argument) for argument, _ in mapping],
+                    document.ACTUALS: [self.uids.of(actual) for _, actual in mapping],
                 }
             )
         elif node.op_name in _CODES:
-            self.primitive(node.op_name, uid, node.name, self.broadcast(node, inputs), attributes.stored(node))
+            for index, sequence in spread_operands(node).items():
+                spread = self.uids.fresh(f"Reconcile{uid}")
+                self.primitive("ReconcileDynamicAxis", spread, "", [inputs[index], inputs[sequence]], {})
+                inputs[index] = document.output_uid(spread, 0)
+            self.primitive(node.op_name, uid, node.name, inputs, attributes.stored(node))
         else:
             raise ValueError(f"cannot save the {node.label}: CNTK's files have no such operation")
         self.added.add(node)
-
-    def broadcast(self, node: Node, inputs: list[str]) -> list[str]:
-        """Spreads operands that have only a batch axis along the sequence of the others, which CNTK must be told."""
-        ranks = [len(x.dynamic_axes) for x in node.stored_inputs]
-        if 2 not in ranks or node.op_name in _MIXING_AXES:
-            return inputs
-        sequence, spread = inputs[ranks.index(2)], list(inputs)
-        for index, x in enumerate(node.stored_inputs):
-            if x.dynamic_axes == (graph.BATCH,):
-                uid = self.unique(f"Reconcile{self.uid(node)}")
-                self.primitive("ReconcileDynamicAxis", uid, "", [inputs[index], sequence], {})
-                spread[index] = document.output_uid(uid, 0)
-        return spread
