@@ -263,7 +263,7 @@ class Config:
             name, at = variable[1], text.position(variable.start())
             if owner := self._owner(name):
                 value = owner._value(name, strict, trail)
-                growth += len(value.string) + len(value.pieces)
+                growth += len(value.string) + 4 * len(value.pieces)  # pieces cost more, and even empty ones add up
                 if growth > MAX_GROWTH:
                     raise ScriptError(f"variables expand to more than {MAX_GROWTH:,} characters", at)
                 parts += [text[done : variable.start()], value]
