@@ -62,6 +62,9 @@ class Axis:
     def __hash__(self) -> int:
         return hash(self.name)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Axis, (self.name if self.is_dynamic_axis else self.index, self.is_ordered)
+
     def __repr__(self) -> str:
         return f"Axis({self.name!r})"
 

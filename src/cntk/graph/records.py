@@ -25,9 +25,16 @@ class Record(dict[str, Any]):
     def __setattr__(self, key: str, value: object) -> NoReturn:
         raise AttributeError("a record cannot be changed: use updated_with()")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _record, (type(self), dict(self))
+
     def updated_with(self, **kwargs: Any) -> Record:
         """A copy with these entries added or replaced."""
         return Record(**{**self, **kwargs})
+
+
+def _record(cls: type[Record], entries: dict[str, Any]) -> Record:
+    return cls(**entries)
 
 
 class VariableType(Record):
@@ -65,5 +72,7 @@ class VariableType(Record):
             text = f"{'Sparse' if self.get('is_sparse') else '' if axes else 'Parameter'}Tensor[{','.join(parts)}]"
         for axis in reversed(axes):
             if axis != BATCH:
-                text = f"Sequence[{text}]" if axis in (SEQUENCE, *UNKNOWN_AXES) else f"SequenceOver[{axis.name}][{text}]"
+                text = (
+                    f"Sequence[{text}]" if axis in (SEQUENCE, *UNKNOWN_AXES) else f"SequenceOver[{axis.name}][{text}]"
+                )
         return text

@@ -33,6 +33,12 @@ class Variable(Operand):
     """A symbolic tensor: an input, a placeholder, a parameter, a constant or the output of a function."""
 
     _Type = VariableType
+    # Declared for the class as well, so that a function can tell which attributes are those of its output.
+    name = uid = ""
+    shape: Shape = types.UNKNOWN_SHAPE
+    dtype: DType | None = None
+    dynamic_axes: Axes = UNKNOWN_AXES
+    needs_gradient = is_sparse = False
     #: The node that computes an output.
     node: Node | None = None
     #: For an argument of a block's body: that block, and the argument's index among its inputs.
@@ -77,11 +83,7 @@ class Variable(Operand):
         return Type(self.shape, self.dtype, self.dynamic_axes, self.needs_gradient, self.is_sparse)
 
     def retype(self, type: Type) -> None:
-        self.shape: Shape = type.shape
-        self.dtype: DType | None = type.dtype
-        self.dynamic_axes: Axes = type.dynamic_axes
-        self.needs_gradient: bool = type.needs_gradient
-        self.is_sparse: bool = type.is_sparse
+        self.shape, self.dtype, self.dynamic_axes, self.needs_gradient, self.is_sparse = type
 
     def resize(self, shape: Shape) -> None:
         """Fills in the inferred dimensions of a parameter or constant. Any other variable stays as it is."""
@@ -204,6 +206,11 @@ class Stored(Variable):
             edits.meaning += 1
         return self._filled()
 
+    @property
+    def version(self) -> int:
+        """Grows with every write."""
+        return self._filled().version
+
     def view(self) -> ir.Array:
         """The value, read-only and, except for float16, not copied."""
         return self._filled().read().astype(self.dtype, copy=False)
@@ -221,6 +228,13 @@ class Stored(Variable):
         if array.shape != self.shape:
             raise ValueError(f"the {self.label} has the shape {self.shape}, but its new value has {array.shape}")
         self.storage.write(array.astype(self.dtype, copy=False))
+
+    def set_value(self, value: ArrayLike) -> None:
+        """The same as assigning to `value`."""
+        self.value = value
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> ir.Array:
+        return np.array(self.view(), dtype)
 
     def asarray(self) -> ir.Array:
         """A copy of the value."""

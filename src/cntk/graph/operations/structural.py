@@ -84,9 +84,8 @@ class UserCode(Protocol):
     """The part of `UserFunction` that the graph and the runtime call."""
 
     node: Node
-    as_numpy: bool
-    forward: Callable[..., Any]
-    backward: Callable[..., Any]
+    _forward: Callable[..., Any]
+    _backward: Callable[..., Any]
     clone: Callable[..., Any]
 
     @property

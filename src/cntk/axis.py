@@ -1,0 +1,5 @@
+"""Static and dynamic axes."""
+
+from cntk.graph import Axis
+
+__all__ = ["Axis"]

@@ -1,0 +1,54 @@
+"""The few names of CNTK's C++ binding that scripts use."""
+
+from __future__ import annotations
+
+from cntk.core import NDArrayView, Value
+from cntk.device import DeviceDescriptor
+from cntk.functions import Function
+from cntk.graph import FREE, INFERRED, Axis, Constant, Parameter, Variable, seeds
+from cntk.logging.writer import ProgressWriter
+
+__all__ = [
+    "Axis", "Constant", "DataType_Unknown", "DeviceDescriptor", "FreeDimension", "Function", "InferredDimension",
+    "NDArrayView", "Parameter", "ProgressWriter", "Value", "Variable", "allow_renaming_functions",
+    "force_deterministic_algorithms", "get_random_seed", "is_random_seed_fixed", "reset_random_seed",
+    "set_fixed_random_seed", "should_force_deterministic_algorithms",
+]  # fmt: skip
+
+InferredDimension, FreeDimension = INFERRED, FREE
+#: The data type of a parameter that takes that of the first operation to use it.
+DataType_Unknown = object
+
+
+def set_fixed_random_seed(value: int) -> None:
+    """Gives this seed to all initializers and random functions that name none."""
+    seeds.reset(value, fixed=True)
+
+
+def reset_random_seed(value: int = 0) -> None:
+    """Has the seeds that are left open count up from `value`, as they do from 0 in a new process."""
+    seeds.reset(value)
+
+
+def get_random_seed() -> int:
+    """The seed that the next initializer or random function would get."""
+    return seeds.upcoming
+
+
+def is_random_seed_fixed() -> bool:
+    """Whether `set_fixed_random_seed` is in force."""
+    return seeds.fixed
+
+
+def force_deterministic_algorithms() -> None:
+    """Changes nothing, because the same call always gives the same bits."""
+
+
+def should_force_deterministic_algorithms() -> bool:
+    """Always true; see `force_deterministic_algorithms`."""
+    return True
+
+
+def allow_renaming_functions() -> None:
+    """Lets a function that already has a name be given another."""
+    Function._renaming = True

@@ -1,0 +1,154 @@
+"""Evaluates one graph, and differentiates it on request."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cntk import graph
+from cntk.device import DeviceDescriptor, cpu
+from cntk.graph import Node, Stored, Variable, edits
+from cntk.graph.nodes import sources
+from cntk.graph.types import compute_dtype
+from cntk.runtime.batches import Batch, copied, present
+from cntk.runtime.calls import Call
+from cntk.runtime.conversion import as_batch
+from cntk.runtime.host import Tape
+from cntk.runtime.lowering import Lowering
+from cntk.runtime.memory import Memory
+from cntk.runtime.plans import Fetch, Plan
+from reknit import ir
+
+Variables: TypeAlias = tuple[Variable, ...]
+
+
+@dataclass(eq=False, repr=False)
+class BackPropState:
+    """All that is needed to repeat a forward pass exactly. It holds no intermediate values, so any number may live."""
+
+    call: Call
+    plan: Plan
+    arguments: list[Any]
+    #: What the pass itself went on to overwrite, such as running statistics and counts of random draws.
+    overwritten: dict[ir.Storage, ir.Array]
+    versions: dict[Stored, int]
+    edition: int
+    tape: Tape
+    roots: dict[Variable, Batch]
+
+    def device(self) -> DeviceDescriptor:
+        return cpu()
+
+
+class Runner:
+    """The calls on the graph under `root`, cached by what they ask for. They share one recurrent state."""
+
+    def __init__(self, root: Node) -> None:
+        self._root, self._memory = root, Memory()
+        self._calls: dict[Any, Call] = {}
+
+    def _call(self, key: Any, roots: Variables, make: Callable[..., Call], asked: Variables = ()) -> Call:
+        if key not in self._calls:
+            nodes = graph.nodes_under(self._root, into_blocks=True)
+            known = {x for node in nodes for x in (*node.inputs, *node.outputs)}
+            for x in (*roots, *asked):
+                if x not in known:
+                    raise ValueError(f"the {x.label} is not part of this function")
+            arguments = [x for x in graph.leaves(self._root) if not isinstance(x, Stored)]
+            self._calls[key] = make(memory=self._memory, arguments=arguments)
+        return self._calls[key]
+
+    def evaluation(self, outputs: Variables, packed: bool = False, training: bool = False) -> Call:
+        make = functools.partial(Call.fetching, outputs, packed, training=training)
+        return self._call((outputs, packed, training), outputs, make)
+
+    def gradients(self, data: Any, root: Variable, wrt: Variables, outputs: Variables, packed: bool) -> list[Any]:
+        """The gradients of the sum of `root`, and then the values of `outputs`, from a single program."""
+
+        def build(cx: Lowering) -> list[Fetch]:
+            found = cx.gradients({root: ir.full(1, ir.Type(cx.value(root).dtype, ()))}, wrt)
+            return [*map(Fetch, wrt, found, [packed] * len(wrt)), *(Fetch(x, None, packed) for x in outputs)]
+
+        _require_gradients(wrt)
+        make = functools.partial(Call, (root, *outputs, *wrt), build, True, watched=wrt)
+        return self._call((root, wrt, outputs, packed), (root, *outputs), make, wrt).run(data)
+
+    def forward(self, data: Any, outputs: Variables, roots: Variables, packed: bool) -> tuple[BackPropState, list[Any]]:
+        """Evaluates in training mode, so that `backward` can start from any of `roots`."""
+        fetched = tuple(dict.fromkeys((*outputs, *roots)))
+        call = self.evaluation(fetched, packed=True, training=True)
+        plan, arguments = call.prepare(data, self._memory)
+        if "stored" not in plan.derived:
+            plan.derived["stored"] = [x for x in ir.postorder(fetched, sources) if isinstance(x, Stored)]
+        arguments = [copied(x) for x in arguments]
+        overwritten = {storage: storage.read().copy() for storage in plan.program.updates}
+        versions = {x: x.version for x in plan.derived["stored"] if x.literal or x.storage not in overwritten}
+        tape = Tape()
+        batches = dict(zip(fetched, plan.run(arguments, self._memory, tape)))
+        kept = {x: batches[x]._replace(rows=None) for x in roots}
+        state = BackPropState(call, plan, arguments, overwritten, versions, edits.meaning, tape, kept)
+        return state, [batches[x] if packed else present(batches[x], x.is_sparse) for x in outputs]
+
+
+def backward(state: BackPropState, seeds: Mapping[Variable, Any], wrt: Variables, packed: bool) -> list[Any]:
+    """Repeats the forward pass of `state`, and gives the gradients of `sum(root * seed)` over all seeds."""
+    for x, version in state.versions.items():
+        if x.version != version:
+            raise RuntimeError(f"the {x.label} has changed since the forward pass: run forward again")
+    key = tuple(seeds), wrt, packed
+    if key not in state.plan.derived:
+        state.plan.derived[key] = _backward_plan(state, *key)
+    plan, direct = state.plan.derived[key]
+    arguments = [*state.arguments, *state.overwritten.values()]
+    for (root, seed), is_direct in zip(seeds.items(), direct):
+        batch = _seed(root, seed, state.roots[root]).astype(compute_dtype(root.dtype))
+        if is_direct:
+            arguments.append(batch.dense())
+        else:
+            flat = batch.padded().ravel()
+            arguments += len(flat), flat
+    results: list[Any] = plan.run(arguments, state.call.memory, Tape(state.tape))
+    return results
+
+
+def _backward_plan(state: BackPropState, roots: Variables, wrt: Variables, packed: bool) -> tuple[Plan, list[bool]]:
+    for root in roots:
+        if root not in state.roots:
+            raise ValueError(f"the {root.label} was not among the keep_for_backward of the forward pass")
+    if state.edition != edits.meaning:
+        raise RuntimeError("a function was changed after the forward pass: run forward again")
+    _require_gradients(wrt)
+    cx = state.call.lowering(*state.plan.derived["key"], watched=wrt, replaced=state.overwritten)
+    types = [cx.value(root).type for root in roots]
+    direct = [x.layout in (None, *cx.inputs) and all(isinstance(n, int) for n in x.shape) for x in types]
+    seeds = [cx.extra_input(x) if is_direct else _padded_input(cx, x) for x, is_direct in zip(types, direct)]
+    found = cx.gradients(dict(zip(roots, seeds)), wrt)
+    return Plan(cx, [Fetch(x, gradient, packed) for x, gradient in zip(wrt, found)], effects=False), direct
+
+
+def _padded_input(cx: Lowering, type: ir.Type) -> ir.Node:
+    """An input whose sizes the program computes itself. It is fed as its number of elements, and those, padded."""
+    elements = ir.Layout()
+    cx.extra_inputs.append(elements)
+    flat = ir.unpack(cx.extra_input(ir.Type(type.dtype, (), elements)))
+    layouts = [x for x in (type.layout.batch, type.layout) if x] if type.layout else []
+    shape = (*(x.extent for x in layouts), *type.shape)
+    return functools.reduce(ir.pack, layouts, ir.reshape(ir.slice_axis(flat, 0, 0, ir.product(shape)), shape))
+
+
+def _seed(root: Variable, seed: Any, value: Batch) -> Batch:
+    batch = as_batch(root, seed)
+    same_lengths = value.lengths is None or np.array_equal(batch.lengths, value.lengths)  # type: ignore[arg-type]
+    if (batch.shape, batch.count) != (value.shape, value.count) or not same_lengths:
+        raise ValueError(f"the gradient of the {root.label} differs from its value in shape, batch size or lengths")
+    return batch
+
+
+def _require_gradients(variables: Sequence[Variable]) -> None:
+    for x in variables:
+        if not x.needs_gradient:
+            raise ValueError(f"the {x.label} has no gradient: only parameters and inputs with needs_gradient=True do")
