@@ -4,7 +4,7 @@
 
 import numpy as np
 
-from cntk import cntk_py
+from cntk import cntk_py, random, tensor
 from cntk.axis import Axis
 from cntk.cntk_py import FreeDimension, InferredDimension
 from cntk.core import *
@@ -12,6 +12,10 @@ from cntk.default_options import *
 from cntk.device import *
 from cntk.functions import *
 from cntk.initializer import *
+from cntk.io import *
+from cntk.losses import *
+from cntk.metrics import *
+from cntk.ops import *
 from cntk.variables import *
 
 #: The release of CNTK whose API this is.
