@@ -10,12 +10,15 @@ from cntk.cntk_py import FreeDimension, InferredDimension
 from cntk.core import *
 from cntk.default_options import *
 from cntk.device import *
+from cntk.eval import *
 from cntk.functions import *
 from cntk.initializer import *
 from cntk.io import *
+from cntk.learners import *
 from cntk.losses import *
 from cntk.metrics import *
 from cntk.ops import *
+from cntk.train import *
 from cntk.variables import *
 
 #: The release of CNTK whose API this is.

@@ -1,0 +1,115 @@
+"""Minibatches for a session, from a source or straight from arrays."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from cntk.eval.criteria import Total
+from cntk.eval.evaluator import Evaluator
+from cntk.functions import Function
+from cntk.graph import Variable
+from cntk.io import (
+    FULL_DATA_SWEEP,
+    INFINITELY_REPEAT,
+    MinibatchData,
+    MinibatchSource,
+    MinibatchSourceFromData,
+    StreamInformation,
+    UserMinibatchSource,
+)
+from cntk.learners.schedules import Schedule, learning_parameter_schedule, whole_number
+
+Streams: TypeAlias = Mapping[Variable, StreamInformation]
+#: A limit or frequency that is never reached.
+UNLIMITED = sys.maxsize
+
+
+def minibatch_size_schedule(schedule: int | Sequence[int | tuple[int, int]], epoch_size: int = 1) -> Schedule:
+    """A minibatch size, or a list with one for each `epoch_size` samples, in which `(n, size)` stands for `n`."""
+    if isinstance(schedule, numbers.Real) and epoch_size != 1:
+        raise ValueError("epoch_size has no effect on a schedule of one number")
+    sizes = learning_parameter_schedule(schedule, None, epoch_size if isinstance(schedule, list) else None)
+    return replace(sizes, values=tuple(whole_number(size, "a minibatch size", least=1) for size in sizes.values))
+
+
+def as_sizes(size: int | Schedule) -> Schedule:
+    return size if isinstance(size, Schedule) else minibatch_size_schedule(size)
+
+
+def is_source(data: object) -> bool:
+    return isinstance(data, MinibatchSource | UserMinibatchSource)
+
+
+def as_arrays(data: Any, criterion: Function) -> dict[Variable, Any]:
+    """Data given in the order of the criterion's arguments, by argument."""
+    arguments = criterion.arguments
+    several = isinstance(data, tuple) or (isinstance(data, list) and len(data) == len(arguments))
+    arrays = data if several else (data,)
+    if len(arrays) != len(arguments):
+        raise ValueError(f"the criterion has {len(arguments)} arguments, but the tuple of data has {len(arrays)}")
+    return dict(zip(arguments, arrays))
+
+
+@dataclass
+class Feed:
+    """A source, and the name of the stream that goes to each input."""
+
+    source: MinibatchSource | UserMinibatchSource
+    names: dict[Variable, str]
+
+    @staticmethod
+    def of(data: Any, streams: Streams | None, criterion: Function, repeat: bool) -> Feed:
+        """From a source and its streams; or from arrays, which go by once unless they `repeat`."""
+        if is_source(data):
+            if not streams:
+                raise ValueError("model_inputs_to_streams must say which of the source's streams feeds each input")
+            return Feed(data, {variable: stream.name for variable, stream in streams.items()})
+        if streams is not None:
+            raise ValueError(
+                "model_inputs_to_streams has no meaning for arrays, which follow the criterion's arguments"
+            )
+        arrays = as_arrays(data, criterion)
+        names = {variable: f"{index} ({variable.label})" for index, variable in enumerate(arrays)}
+        typed = {names[variable]: (array, variable._type) for variable, array in arrays.items()}
+        return Feed(MinibatchSourceFromData(typed, INFINITELY_REPEAT if repeat else FULL_DATA_SWEEP), names)
+
+    def require_end(self, role: str, most_samples: int = UNLIMITED) -> None:
+        if most_samples >= UNLIMITED and self.source.is_infinite():
+            raise ValueError(f"{role} minibatch source must have a limited number of samples or sweeps")
+
+    def next(self, size: int) -> dict[Variable, MinibatchData]:
+        """About `size` samples, or nothing at the end of the data."""
+        if isinstance(self.source, MinibatchSource):
+            minibatch = self.source.next_minibatch(size)
+        else:
+            minibatch = self.source.next_minibatch(size, 1, 0, None)
+        by_name = {stream.name: data for stream, data in minibatch.items()}
+        try:
+            return {variable: by_name[name] for variable, name in self.names.items()} if minibatch else {}
+        except KeyError as error:
+            raise ValueError(f"the minibatch source has no stream {error}, only {sorted(by_name)}") from None
+
+
+@dataclass
+class Measurement:
+    """A pass over held-out data."""
+
+    feed: Feed
+    sizes: Schedule
+    most_samples: int = UNLIMITED
+
+    def run(self, evaluator: Evaluator) -> tuple[Total, int]:
+        """The first metric over the whole pass, and the number of minibatches."""
+        metric, samples, minibatches = 0.0, 0, 0
+        while samples < self.most_samples:
+            minibatch = self.feed.next(min(int(self.sizes[samples]), self.most_samples - samples))
+            if not minibatch:
+                break
+            total = evaluator.test_metrics(minibatch)[0]
+            metric, samples, minibatches = metric + total.sum, samples + total.samples, minibatches + 1
+        evaluator.summarize_test_progress()
+        return Total(metric, samples), minibatches

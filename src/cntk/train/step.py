@@ -1,0 +1,46 @@
+"""One training step as a program: forward, loss, metrics, backward and updates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cntk import runtime
+from cntk.eval.criteria import Criterion
+from cntk.graph import Parameter, Variable
+from cntk.learners import Learner
+from reknit import ir
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a step computes. It runs nothing itself: `build` writes it into a program."""
+
+    #: The loss, then the metrics.
+    criteria: Sequence[Criterion]
+    #: Where the sum and the count of each criterion are left, so that reading them is optional.
+    totals: Sequence[tuple[ir.Storage, ir.Storage]]
+    learners: Sequence[Learner]
+    #: The program's results: these variables, and then the gradients of these parameters.
+    fetched: Sequence[Variable] = ()
+    fetched_gradients: Sequence[Parameter] = ()
+
+    @property
+    def roots(self) -> list[Variable]:
+        return [*(criterion.value for criterion in self.criteria), *self.fetched]
+
+    def build(self, cx: runtime.Lowering) -> list[Any]:
+        totals = [criterion.lower(cx) for criterion in self.criteria]
+        loss = self.criteria[0].value
+        parameters = [*(p for learner in self.learners for p in learner.parameters), *self.fetched_gradients]
+        seed = ir.full(1, ir.Type(cx.value(loss).dtype, ()))
+        gradients = dict(zip(parameters, cx.gradients({loss: seed}, parameters), strict=True))
+
+        # From here on, only the gradients and the totals say anything about the minibatch.
+        samples = ir.check(totals[0][1], totals[0][1], "the minibatch has no samples to train on")
+        for storages, nodes in zip(self.totals, [(totals[0][0], samples), *totals[1:]], strict=True):
+            cx.updates.update(zip(storages, nodes))
+        for learner in self.learners:
+            learner.add_updates(cx, [gradients[parameter] for parameter in learner.parameters], samples)
+        return [*map(runtime.Fetch, self.fetched), *(gradients[parameter] for parameter in self.fetched_gradients)]

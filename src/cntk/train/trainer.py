@@ -1,0 +1,242 @@
+"""Trains a model, one minibatch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from cntk import graph, runtime
+from cntk.core import NDArrayView
+from cntk.device import DeviceDescriptor, require_cpu
+from cntk.eval.criteria import Criterion, Total, as_function, as_functions
+from cntk.eval.evaluator import Evaluator, Writers
+from cntk.formats.files import FileName
+from cntk.functions import Function
+from cntk.graph import Operand, Parameter, Variable
+from cntk.io import MinibatchData
+from cntk.learners import Learner, UserLearner
+from cntk.learners.base import scalar_storage
+from cntk.train import checkpointing
+from cntk.train.configs import DataUnit
+from cntk.train.step import Step
+
+#: How many compiled steps a trainer keeps for different `outputs`.
+_MOST_STEPS = 32
+
+
+class Trainer(Evaluator):
+    """Lowers a loss by updating parameters with learners.
+
+    `criterion` is the loss, or `(loss, metric, ...)`, or one function with those outputs. `model` is only saved with
+    checkpoints, and may be None. Parameters that no learner has stay as they are.
+    """
+
+    def __init__(
+        self,
+        model: Operand | None,
+        criterion: Operand | Sequence[Operand | None],
+        parameter_learners: Learner | UserLearner | Sequence[Learner | UserLearner],
+        progress_writers: Writers = None,
+    ) -> None:
+        if isinstance(criterion, Sequence) and (not criterion or criterion[0] is None):
+            raise ValueError("the criterion must start with a loss")
+        self._model = None if model is None else as_function(model, "the model")
+        self._loss_function, *metrics = as_functions(criterion, "the criterion")
+        self._outputs = [*(self._model.outputs if self._model is not None else ()), self._loss_function.output]
+        leaves = graph.leaves(graph.Combine([*self._outputs, *(metric.output for metric in metrics)]))
+        self._inputs = [variable for variable in leaves if variable.is_input]
+        self._set_up(metrics, progress_writers, self._inputs)
+
+        given = parameter_learners
+        self._parameter_learners = tuple(given) if isinstance(given, Sequence) else (given,)
+        _check_learners(self._parameter_learners, set(leaves))
+        self._learners = tuple(x for x in self._parameter_learners if isinstance(x, Learner))
+        self._user_learners = tuple(x for x in self._parameter_learners if isinstance(x, UserLearner))
+        for learner in self._learners:
+            learner.add_progress_writers(self._writers)
+
+        self._criteria = [Criterion.of_loss(self._loss_function.output), *self._metrics]
+        self._totals = [(scalar_storage(), scalar_storage()) for _ in self._criteria]
+        self._memory = runtime.Memory()
+        self._calls: dict[tuple[tuple[Learner, ...], tuple[Variable, ...]], runtime.Call] = {}
+        self._usual_call = self._call(self._learners, ())
+
+    # Training
+
+    def train_minibatch(
+        self,
+        arguments: Any,
+        outputs: Iterable[Operand] | None = None,
+        device: DeviceDescriptor | None = None,
+        is_sweep_end: bool | None = None,
+    ) -> Any:
+        """One update on a minibatch, given as for `Function.eval`. Returns whether there was data and a rate above 0.
+
+        With `outputs`, returns that and a dictionary of their values before the update. They may be any variables
+        that follow from the data. `is_sweep_end` moves schedules on; by default `MinibatchData` says it.
+        """
+        # For a small model these lines are a large part of the step, so each asks the cheapest question first.
+        if device is not None:
+            require_cpu(device)
+        if isinstance(arguments, dict):
+            if not arguments and self._inputs:
+                self._totals[0][1].write(0)
+                return (False, {}) if outputs else False
+            if is_sweep_end is None:
+                for value in arguments.values():
+                    if isinstance(value, MinibatchData) and value.sweep_end:
+                        is_sweep_end = True
+        elif is_sweep_end is None:
+            is_sweep_end = _ends_sweep(arguments)
+
+        running = self._learners
+        for learner in running:
+            if not (learner.is_steady or learner.prepare()):
+                running = tuple(other for other in running if other is not learner)
+        if outputs is None and running is self._learners:
+            keys, results = None, self._usual_call.run(arguments)
+        else:
+            keys = [outputs] if isinstance(outputs, Operand) else list(outputs or ())
+            results = self._call(running, tuple(key.as_variable() for key in keys)).run(arguments)
+
+        updated = running != ()
+        if is_sweep_end:
+            for learner in running:
+                learner.end_sweep()
+        if self._user_learners:
+            updated |= self._run_user_learners(results[len(keys or ()) :], bool(is_sweep_end))
+        if self._writers:
+            self._report()
+        return (updated, dict(zip(keys, results))) if keys else updated
+
+    def _call(self, learners: tuple[Learner, ...], fetched: tuple[Variable, ...]) -> runtime.Call:
+        call = self._calls.get((learners, fetched))
+        if call is None:
+            gradients = [parameter for learner in self._user_learners for parameter in learner._parameters]
+            step = Step(self._criteria, self._totals, learners, fetched, gradients)
+            inputs = [*self._inputs, *(x for x in graph.leaves(graph.Combine(fetched)) if x.is_input)]
+            call = runtime.Call(
+                step.roots, step.build, training=True, memory=self._memory, arguments=list(dict.fromkeys(inputs))
+            )
+            if len(self._calls) == _MOST_STEPS:
+                del self._calls[next(iter(self._calls))]
+            self._calls[learners, fetched] = call
+        return call
+
+    def _run_user_learners(self, gradients: list[Any], sweep_end: bool) -> bool:
+        views = (NDArrayView.from_dense(gradient, borrow=True) for gradient in gradients)
+        updated = False
+        for learner in self._user_learners:
+            own = {parameter: next(views) for parameter in learner._parameters}
+            updated |= learner._update(own, self.previous_minibatch_sample_count, sweep_end)
+        return updated
+
+    def _report(self) -> None:
+        loss, samples = self._totals[0]
+        metric = self._totals[1][0].item() if self._metrics else 0.0
+        for writer in self._writers:
+            writer.update_training(int(samples.item()), loss.item(), metric)
+
+    def summarize_training_progress(self) -> None:
+        """Has the progress writers report the training since the last summary."""
+        for writer in self._writers:
+            writer.write_training_summary()
+
+    # Checkpoints
+
+    def save_checkpoint(self, filename: FileName, external_state: Mapping[str, Any] | None = None) -> None:
+        """Writes the model to `filename`, and all else that training needs to go on to `filename + ".ckp"`.
+
+        Both files change or neither does. `external_state` holds numbers, strings, arrays, lists and dictionaries.
+        """
+        checkpointing.save(filename, self._saved_graph(), self._parameter_learners, self._memory, external_state or {})
+
+    def restore_from_checkpoint(self, filename: FileName) -> dict[str, Any]:
+        """Goes back to a checkpoint and returns its `external_state`; or raises and changes nothing."""
+        return checkpointing.restore(filename, self._saved_graph(), self._parameter_learners, self._memory)
+
+    def _saved_graph(self) -> graph.Node:
+        return checkpointing.saved_graph(self._outputs, self._criteria)
+
+    # What the trainer has, and what it has seen
+
+    @property
+    def model(self) -> Function | None:
+        return self._model
+
+    @property
+    def loss_function(self) -> Function:
+        return self._loss_function
+
+    @property
+    def parameter_learners(self) -> tuple[Learner | UserLearner, ...]:
+        return self._parameter_learners
+
+    @property
+    def previous_minibatch_sample_count(self) -> int:
+        """The number of samples in the loss of the last minibatch."""
+        return int(self._totals[0][1].item())
+
+    @property
+    def previous_minibatch_loss_average(self) -> float:
+        """The last minibatch's loss per sample."""
+        return self._average(0)
+
+    @property
+    def previous_minibatch_evaluation_average(self) -> float:
+        """The last minibatch's first metric, per sample of the loss."""
+        self._require_metric()
+        return self._average(1)
+
+    @property
+    def previous_minibatch_evaluation_averages(self) -> tuple[float, ...]:
+        """Like `previous_minibatch_evaluation_average`, for each metric."""
+        return tuple(self._average(index) for index in range(1, len(self._totals)))
+
+    @property
+    def previous_minibatch_totals(self) -> list[Total]:
+        """The last minibatch's loss and metrics, each with its own number of samples."""
+        if not self.previous_minibatch_sample_count:
+            return [Total(0.0, 0) for _ in self._totals]
+        return [Total(value.item(), int(samples.item())) for value, samples in self._totals]
+
+    def _average(self, index: int) -> float:
+        samples = self._totals[0][1].item()
+        if not samples:
+            raise RuntimeError("there is no average: train_minibatch has not been called, or its minibatch was empty")
+        return self._totals[index][0].item() / samples
+
+    @property
+    def total_number_of_samples_seen(self) -> int:
+        """The number of samples in all updates so far."""
+        return max([learner.total_number_of_samples_seen() for learner in self._parameter_learners])
+
+    def total_number_of_units_seen(self, unit: DataUnit = DataUnit.sample) -> int:
+        """The number of samples, minibatches or sweeps in all updates so far."""
+        if unit == DataUnit.minibatch:
+            return max([learner.total_number_of_minibatches_seen() for learner in self._parameter_learners])
+        if unit == DataUnit.sweep:
+            return max([learner.total_number_of_sweeps_seen() for learner in self._parameter_learners])
+        return self.total_number_of_samples_seen
+
+
+def _ends_sweep(arguments: Any) -> bool:
+    """For data that is bare, or comes with sequence starts."""
+    data = arguments[0] if isinstance(arguments, tuple) and arguments else arguments
+    values = data.values() if isinstance(data, Mapping) else [data]
+    return any(isinstance(value, MinibatchData) and value.sweep_end for value in values)
+
+
+def _check_learners(learners: Sequence[Learner | UserLearner], leaves: set[Variable]) -> None:
+    if not learners:
+        raise ValueError("a trainer needs at least one learner")
+    covered: set[Parameter] = set()
+    for learner in learners:
+        if not isinstance(learner, Learner | UserLearner):
+            raise TypeError(f"parameter_learners must be learners, such as sgd() makes, not {type(learner).__name__}")
+        for parameter in learner._parameters:
+            if parameter in covered:
+                raise ValueError(f"the {parameter.label} belongs to two learners")
+            if parameter not in leaves:
+                raise ValueError(f"a learner has the {parameter.label}, which is not part of the model or criterion")
+            covered.add(parameter)
