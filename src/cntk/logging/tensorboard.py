@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cntk.functions import Function
+from cntk.logging.graph import depth_first_search
 from cntk.logging.writer import Counts, ProgressWriter, Sums, average, window_average
+from cntk.variables import Variable
 
 if TYPE_CHECKING:
     from tensorboardX import SummaryWriter
-
-    from cntk.functions import Function
-    from cntk.variables import Variable
 
 
 class TensorBoardProgressWriter(ProgressWriter):
@@ -95,5 +96,28 @@ def _open_events(log_dir: str | os.PathLike[str], model: Function | None) -> Sum
         from tensorboardX import SummaryWriter
     except ImportError as error:
         raise ImportError("TensorBoardProgressWriter needs: pip install 'reknit[tensorboard]'") from error
-    events = SummaryWriter(os.path.abspath(log_dir))
+    events = SummaryWriter(os.path.abspath(log_dir))  # absolute, or it would take some names for cloud addresses
+    if model is not None:
+        events.file_writer.add_event(_graph_event(model))
     return events
+
+
+def _graph_event(model: Function) -> object:
+    """The graph, with blocks folded, as TensorBoard stores one."""
+    from tensorboardX.proto import event_pb2, graph_pb2
+
+    def title(part: Function | Variable) -> str:
+        if isinstance(part, Variable) and part.is_output:
+            part = part.owner
+        return re.sub(r"\W", "_", f"{part.name}_{part.uid}" if part.name else part.uid)
+
+    graph = graph_pb2.GraphDef()
+    for part in depth_first_search(model, lambda part: True):
+        if isinstance(part, Variable):
+            node, values = graph.node.add(name=title(part), op=part.kind), [part]
+        else:
+            node = graph.node.add(name=title(part), op=part.op_name, input=map(title, part.inputs))
+            values = part.outputs
+        for value in values:
+            node.attr["_output_shapes"].list.shape.add(dim=[{"size": max(size, -1)} for size in value.shape])
+    return event_pb2.Event(graph_def=graph.SerializeToString())

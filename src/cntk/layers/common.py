@@ -1,0 +1,94 @@
+"""What all layer factories share: defaults, shapes, initial values and names."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import ParamSpec, TypeAlias, TypeVar, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cntk import ops
+from cntk.default_options import default_override_or, get_default_override, is_default_override
+from cntk.functions import Function
+from cntk.initializer import Initializer, glorot_uniform, initializer_with_rank
+from cntk.variables import Variable
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+Shape: TypeAlias = int | Sequence[int]
+Init: TypeAlias = Initializer | ArrayLike
+Operand: TypeAlias = Function | Variable
+#: A Function, or a Python function that builds one from its operands.
+Layer: TypeAlias = Callable[..., Function]
+
+#: One dimension whose size is taken from the layer's input.
+INFERRED = (-1,)
+
+
+def option(value: T) -> T:
+    """As a parameter's default: `value`, unless `default_options` sets another. The function needs `takes_options`."""
+    return cast(T, default_override_or(value))
+
+
+GLOROT: Init = option(glorot_uniform())
+
+
+def takes_options(factory: Callable[P, T]) -> Callable[P, T]:
+    """Resolves every `option` among the arguments before calling `factory`."""
+    signature = inspect.signature(factory)
+
+    @functools.wraps(factory)
+    def resolved(*args: P.args, **kwargs: P.kwargs) -> T:
+        call = signature.bind(*args, **kwargs)
+        call.apply_defaults()
+        for key, value in call.arguments.items():
+            if is_default_override(value):
+                call.arguments[key] = get_default_override(resolved, **{key: value})
+        return factory(*call.args, **call.kwargs)
+
+    return resolved
+
+
+def as_tuple(value: T | Sequence[T]) -> tuple[T, ...]:
+    return tuple(value) if isinstance(value, Sequence) else (value,)
+
+
+def per_axis(value: T | Sequence[T], rank: int, what: str) -> tuple[T, ...]:
+    """One value for each of `rank` axes; a single value stands for all."""
+    values: tuple[T, ...] = as_tuple(value)
+    if len(values) not in (1, rank):
+        raise ValueError(f"{what} must be one value, or one for each of {rank} axes, but is {value}")
+    return values * rank if len(values) == 1 else values
+
+
+def with_ranks(init: Init, **ranks: int) -> Init:
+    """Tells a random initializer which axes of its parameter are outputs and which a filter."""
+    if init is None:
+        raise ValueError("init must be a number, an array or an initializer, not None")
+    return (
+        init
+        if np.isscalar(init) or isinstance(init, np.ndarray | list | tuple)
+        else initializer_with_rank(init, **ranks)
+    )
+
+
+def finish(value: Function, bias: Variable | None, activation: Layer | None) -> Function:
+    """Adds the bias and applies the activation, each if there is one."""
+    if bias is not None:
+        value = value + bias
+    return value if activation is None else activation(value)
+
+
+def as_function(layer: Callable[..., object]) -> Function:
+    return layer if isinstance(layer, Function) else Function(layer)
+
+
+def named(layer: Function, name: str) -> Function:
+    """`layer`, under a name by which it can be found in a model."""
+    if not name:
+        return layer
+    return ops.alias(layer, name=name) if len(layer.outputs) == 1 else ops.combine(layer.outputs, name=name)
