@@ -52,7 +52,8 @@ def _sliced(x: Any, axis: int, size: int, part: slice) -> Any:
     start, stop, step = part.start, part.stop, 1 if part.step is None else operator.index(part.step)
     if start in (None, 0) and stop is None and step == 1:
         return x
-    if step < 0 and (start is None or stop is None or (start > stop) == ((start < 0) == (stop < 0))):
+    bounds_descend = start is None or stop is None or (start > stop) == ((start < 0) == (stop < 0))
+    if step < 0 and bounds_descend and stop != -1:  # as in NumPy; ascending bounds are CNTK's way to say it
         start, stop = (0 if n is None else n + 1 for n in (stop, start))
     if size >= 0:
         start, stop = (n and max(-size, min(n, size)) for n in (start, stop))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import functools
 import importlib
 import os
 import warnings
@@ -17,7 +16,7 @@ from cntk.functions import tracing
 from cntk.functions.structure import Structure
 from cntk.graph import Node, Operand, Variable
 from cntk.graph.records import VariableType
-from cntk.runtime import BackPropState, Runner, evaluation
+from cntk.runtime import BackPropState, Runner
 from reknit import ir
 
 
@@ -44,6 +43,9 @@ class Function(Structure):
 
     #: For each `op_name` that has one, the callback that rebuilds a user function from a file.
     _udf_callback_map: ClassVar[dict[str, Callable[..., Any]]] = {}
+    _own_runner: Runner | None = None
+    #: The plain `eval`, which is worth a shortcut.
+    _evaluate: Callable[[Any], list[Any]] | None = None
 
     def __init__(
         self, f: Callable[..., Any], make_block: bool = False, op_name: str | None = None, name: str | None = None
@@ -73,7 +75,7 @@ class Function(Structure):
         return tracing.match(self.signature, args, kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        given = self.argument_map(*args, **kwargs)
+        given = tracing.match(self.signature, args, kwargs)
         captured = {x: x for x in self.arguments if x not in given}
         if not captured and not any(isinstance(x, Operand) for x in given.values()):
             results = self.eval(given)
@@ -106,7 +108,7 @@ class Function(Structure):
 
     def replace_placeholder(self, substitution: Operand) -> Self:
         """Replaces the only placeholder, in place."""
-        placeholders = Function.of(self.node).placeholders
+        placeholders = graph.placeholders(self.node)
         if len(placeholders) != 1:
             raise ValueError(f"the function has {len(placeholders)} placeholders: use replace_placeholders()")
         return self.replace_placeholders({placeholders[0]: substitution})
@@ -124,13 +126,11 @@ class Function(Structure):
 
     # Running
 
-    @functools.cached_property
+    @property
     def _runner(self) -> Runner:
-        return Runner(self.node)
-
-    @functools.cached_property
-    def _evaluate(self) -> Callable[[Any], list[Any]]:
-        return self._runner.evaluation(self.outputs).run
+        if self._own_runner is None:
+            self._own_runner = Runner(self.node)
+        return self._own_runner
 
     def eval(
         self, arguments: Any = None, outputs: Any = None, device: DeviceDescriptor | None = None, as_numpy: bool = True
@@ -140,12 +140,15 @@ class Function(Structure):
         `arguments` maps inputs, or their names, to data; a function with one input also takes bare data. The pair
         `(arguments, starts)` continues each sequence whose start is False from the previous call.
         """
-        if outputs is None and as_numpy and device is None:
-            values = self._evaluate(arguments)
-            if len(values) == 1:
-                return values[0]
-            return _unwrapped(dict(zip(self.node.outputs, values)))
-        return _unwrapped(self.forward(arguments, outputs, None, device, as_numpy)[1])
+        if outputs is not None or not as_numpy:
+            return _unwrapped(self.forward(arguments, outputs, None, device, as_numpy)[1])
+        if device is not None:
+            require_cpu(device)
+        evaluate = self._evaluate
+        if evaluate is None:
+            evaluate = self._evaluate = self._runner.evaluation(self.outputs).run
+        values = evaluate(arguments)
+        return values[0] if len(values) == 1 else _unwrapped(dict(zip(self.node.outputs, values)))
 
     def forward(
         self,
@@ -178,7 +181,7 @@ class Function(Structure):
         names = {x.name: x for x in state.roots if [y.name for y in state.roots].count(x.name) == 1}
         seeds = dict(zip(_variables(names.get(key, key) for key in root_gradients), root_gradients.values()))
         keys = _keys(variables)
-        return _results(keys, evaluation.backward(state, seeds, _variables(keys), not as_numpy), as_numpy)
+        return _results(keys, self._runner.backward(state, seeds, _variables(keys), not as_numpy), as_numpy)
 
     def grad(
         self,
@@ -255,6 +258,12 @@ class Function(Structure):
         if use_external_files_to_store_parameters:
             raise ValueError("use_external_files_to_store_parameters applies to ONNX only")
         _models(format).save_model(self.node, filename, self.name)
+
+    def serialize(self) -> dict[str, Any]:
+        """What a model file holds of a user function. For a whole model, use `save` or `pickle`."""
+        if not isinstance(self.node, graph.UserNode):
+            raise ValueError(f"the {self.node.label} is not a user function: use save() or pickle")
+        return self.node.serialize()
 
     def restore(self, filename: str | os.PathLike[str]) -> None:
         """Takes the parameters and constants from a saved model of the same structure."""

@@ -215,14 +215,18 @@ class Structure(Operand):
             raise AttributeError(f"the function has no attribute or part named '{name}', nor one output that has")
         return getattr(outputs[0], name)
 
+    def __eq__(self, other: object) -> bool:
+        """As in CNTK, a function also equals its only output."""
+        return self is other or (isinstance(other, Variable) and self.outputs == (other,))
+
+    __hash__ = object.__hash__
+
     def __getstate__(self) -> dict[str, Any]:
-        kept = {key: value for key, value in vars(self).items() if key not in ("_leaves", "_runner", "_evaluate")}
+        kept = {key: value for key, value in vars(self).items() if key not in ("_leaves", "_own_runner", "_evaluate")}
         return {"_wiring": Wiring(self.node), **kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({key: value for key, value in state.items() if key != "_wiring"})
-        if not self._composite and self.node.face is None:
-            self.node.face = self
 
     def __str__(self) -> str:
         simple = not self._composite or all(x is y for x, y in zip(self.inputs, self.node.inputs))

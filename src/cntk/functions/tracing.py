@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -24,9 +25,9 @@ def python_arguments(f: Callable[..., Any]) -> tuple[list[str], dict[str, Any]]:
     ]
     annotations = {p.name: p.annotation for p in parameters if p.annotation is not p.empty}
     annotations.update(getattr(f, "__annotations__", {}))
-    for name in names:
-        if isinstance(annotations.get(name), str):  # postponed by `from __future__ import annotations`
-            annotations[name] = inspect.get_annotations(f, eval_str=True)[name]
+    if any(isinstance(annotations.get(name), str) for name in names):
+        with contextlib.suppress(NameError):  # a name that only type checkers see is none of our types
+            annotations.update(inspect.get_annotations(f, eval_str=True))
     return names, annotations
 
 

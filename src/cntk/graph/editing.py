@@ -10,7 +10,7 @@ from cntk.graph.counters import edits
 from cntk.graph.inference import settle
 from cntk.graph.nodes import Node, nodes_under
 from cntk.graph.operations.structural import Block, Combine
-from cntk.graph.types import UNKNOWN_SHAPE, Type
+from cntk.graph.types import INFERRED, UNKNOWN_SHAPE, Type
 from cntk.graph.variables import Stored, Variable
 from reknit import ir
 
@@ -26,10 +26,29 @@ def _all_outputs(nodes: list[Node]) -> list[Variable]:
     return [x for node in nodes for x in (*node.outputs, *(node.arguments if isinstance(node, Block) else ()))]
 
 
+class _Sealed:
+    """The outputs of sealed nodes. Walks stop there, or else stacking recurrences would take quadratic time."""
+
+    def __contains__(self, variable: object) -> bool:
+        return isinstance(variable, Variable) and variable.node is not None and variable.node.sealed
+
+
+def placeholders(root: Node) -> list[Variable]:
+    nodes = nodes_under(root, stop=_Sealed())
+    return list(dict.fromkeys(x for node in nodes for x in node.inputs if x.is_placeholder))
+
+
+def _seal(root: Node) -> None:
+    nodes = nodes_under(root, stop=_Sealed())
+    variables = [x for node in nodes for x in (*node.inputs, *node.outputs)]
+    if not any(x.is_placeholder or x.shape == UNKNOWN_SHAPE or INFERRED in x.shape for x in variables):
+        for node in nodes:
+            node.sealed = True
+
+
 def replace_placeholders(root: Node, mapping: Mapping[Variable, Variable]) -> None:
     """Replaces placeholders in place. A replacement that depends on its placeholder closes a cycle."""
-    nodes = nodes_under(root)
-    present = {x for node in nodes for x in node.inputs if x.is_placeholder}
+    nodes, present = nodes_under(root, stop=_Sealed()), set(placeholders(root))
     for placeholder in mapping:
         if placeholder not in present:
             raise ValueError(f"the {placeholder.label} is not a placeholder of this function")
@@ -42,13 +61,14 @@ def replace_placeholders(root: Node, mapping: Mapping[Variable, Variable]) -> No
             x.dynamic_axes = placeholder.dynamic_axes
     edits.wiring += 1
     try:
-        settle(_all_outputs(nodes))
+        settle(_all_outputs(nodes), fixed=_Sealed())
     except Exception:
         for node, inputs in zip(nodes, wiring):
             node.inputs = inputs
         for x, type in zip(mapping.values(), types):
             x.retype(type)
         raise
+    _seal(root)
 
 
 def _blank_like(variable: Variable) -> Variable:

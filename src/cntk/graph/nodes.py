@@ -21,6 +21,8 @@ class Node:
     face: Any = None
     #: 1 for a node that reads earlier frames, -1 for later ones. Only such a node may close a cycle.
     delay = 0
+    #: Whether all under this node is known to be complete: it has no placeholder, and nothing left to infer.
+    sealed = False
 
     def __init__(
         self,

@@ -30,7 +30,7 @@ def _wire(nodes: list[Node], inputs: list[list[Any]], functions: list[Any]) -> N
         if isinstance(node, Block):
             node.enclose(node.body, node.arguments)
         elif isinstance(node, UserNode):
-            node.function = node.face = function
+            node.function = function
 
 
 def _rebuilt(cls: type[Any], state: dict[str, Any]) -> Any:

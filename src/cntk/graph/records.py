@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any, NoReturn, get_origin
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class VariableType(Record):
         if annotation is float or any(annotation is dtype for dtype in (np.float16, np.float32, np.float64)):
             dtype = None if annotation is float else annotation
             return VariableType(shape=(), dtype=dtype, is_sparse=False, dynamic_axes=[BATCH])
-        if getattr(annotation, "__module__", None) == "typing" and "Sequence" in str(annotation):
+        if get_origin(annotation) is Sequence:
             raise TypeError("typing.Sequence is not a CNTK type: use cntk.layers.typing.Sequence")
         return annotation if isinstance(annotation, VariableType) else None
 

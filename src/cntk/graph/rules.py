@@ -54,9 +54,13 @@ def joint_axes(node: Node) -> Axes:
 
 
 def joint_dtype(node: Node) -> DType | None:
-    """The one data type of the operands. Constants adapt to it."""
+    """The one data type of the operands. Constants adapt to it, and a parameter that has none takes it."""
     operands = [x for x in node.inputs if not x.is_constant] or node.inputs[:1]
     known = {x.dtype for x in operands if x.dtype}
     if len(known) > 1:
         raise ValueError(f"the operands have different data types: {' and '.join(sorted(t.__name__ for t in known))}")
-    return known.pop() if known else None
+    dtype = known.pop() if known else None
+    for x in operands:
+        if x.is_parameter:
+            x.dtype = dtype
+    return dtype

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
@@ -25,8 +24,6 @@ if TYPE_CHECKING:
 
 Kind: TypeAlias = Literal["Input", "Output", "Parameter", "Constant", "Placeholder"]
 FLOAT32_BY_DEFAULT = default_override_or(np.float32)
-
-_initializing = threading.Lock()
 
 
 class Variable(Operand):
@@ -117,6 +114,16 @@ class Variable(Operand):
     def is_placeholder(self) -> bool:
         return self.kind == "Placeholder"
 
+    def has_batch_axis(self) -> bool:
+        return BATCH in self.dynamic_axes
+
+    def has_sequence_axis(self) -> bool:
+        return any(axis.is_sequence_axis for axis in self.dynamic_axes)
+
+    def get_data_type(self) -> type:
+        """`dtype`, or `cntk_py.DataType_Unknown`."""
+        return self.dtype or object
+
     def as_variable(self) -> Variable:
         return self
 
@@ -147,7 +154,7 @@ class Stored(Variable):
     def _hold(self, kind: Kind, value: Any, shape: ShapeLike | None, dtype: DTypeLike | None, name: str) -> None:
         if dtype is None:
             dtype = value.dtype if isinstance(value, np.ndarray) else np.float32
-        precision = types.as_dtype(dtype)
+        precision = np.float32 if dtype is object else types.as_dtype(dtype)
         dims = () if shape is None else types.as_shape(shape)
         if isinstance(value, Initializer):
             self._initial = value.seeded()
@@ -160,7 +167,8 @@ class Stored(Variable):
             self._storage.write(array)
         if types.FREE in dims:
             raise ValueError(f"a {kind.lower()} cannot have a free dimension, as the shape {dims} does")
-        self._declare(kind, Type(dims, precision, (), kind == "Parameter"), name)
+        undecided = dtype is object and self._storage is None
+        self._declare(kind, Type(dims, None if undecided else precision, (), kind == "Parameter"), name)
 
     @classmethod
     def holding(cls, value: ir.Array, name: str = "", uid: str | None = None, literal: bool = False) -> Self:
@@ -186,17 +194,16 @@ class Stored(Variable):
     def _filled(self) -> ir.Storage:
         if self._storage is not None:
             return self._storage
-        if not types.is_concrete(self.shape):
-            raise ValueError(f"the {self.label} has no value yet: its shape {self.shape} is still to be inferred")
-        with _initializing:
-            if self._storage is None:
-                storage = ir.Storage(self.shape, types.compute_dtype(self.dtype))
-                if isinstance(self._initial, Initializer):
-                    self._initial.fill(storage.edit())
-                elif self._initial:
-                    storage.write(self._initial)
-                self._storage = storage
-            return self._storage
+        if not (types.is_concrete(self.shape) and self.dtype):
+            raise ValueError(f"{self} has no value yet: its shape or data type is still to be inferred")
+        storage = ir.Storage(self.shape, types.compute_dtype(self.dtype))
+        if isinstance(self._initial, Initializer):
+            self._initial.fill(storage.edit())
+        elif self._initial:
+            storage.write(self._initial)
+        # The first thread to finish wins. A lock could be left held by a fork.
+        first: ir.Storage = vars(self).setdefault("_storage", storage)
+        return first
 
     @property
     def storage(self) -> ir.Storage:

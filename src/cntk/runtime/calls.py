@@ -9,7 +9,7 @@ from cntk import graph
 from cntk.graph import INFERRED, Stored, Variable, edits
 from cntk.graph.nodes import sources
 from cntk.runtime.feeding import Feeder, Surprises
-from cntk.runtime.lowering import Lowering
+from cntk.runtime.lowering import Form, Lowering
 from cntk.runtime.memory import Memory
 from cntk.runtime.plans import Fetch, Plan, Request
 from reknit import ir
@@ -80,7 +80,7 @@ class Call:
 
     def lowering(self, surprises: Surprises, continued: bool, **options: Any) -> Lowering:
         """An empty program with the inputs of this call."""
-        forms = {x: form._replace(shape=x.shape) for x, form in self._feeder.forms.items()}
+        forms = {x: Form(x.shape, x.is_sparse) for x in self.inputs}
         forms.update({self.inputs[index]: form for index, form in surprises})
         options.setdefault("watched", self._watched)
         cx = Lowering(forms, self.training, **options)
@@ -104,9 +104,9 @@ class Call:
             requests = self._build(cx)
             cx.lower(self.roots)
         plan = Plan(cx, requests)
-        plan.derived["key"] = surprises, continued
+        plan.key = surprises, continued
         kept = list(self._plans.items())[1 - _MOST_PLANS :] if edition == self._edition else []
-        self._plans, self._edition = dict([*kept, ((surprises, continued), plan)]), edits.meaning
+        self._plans, self._edition = dict([*kept, (plan.key, plan)]), edits.meaning
         return plan
 
     def _infer_inputs(self, surprises: Surprises) -> None:

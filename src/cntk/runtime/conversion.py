@@ -45,7 +45,9 @@ def as_batch(variable: Variable, data: Any, starts: Sequence[Any] | None = None)
             return _fitted(variable, _read(variable, data))
         if len(variable.dynamic_axes) < 2:
             raise ValueError("it has sequence starts, but no sequence axis")
-        batch = _fitted(variable, _read(variable, list(data) if isinstance(data, np.ndarray) else data))
+        if isinstance(data, np.ndarray) and data.ndim and np.size(starts) > 1:
+            data = list(data)
+        batch = _fitted(variable, _read(variable, data))
         return batch._replace(starts=as_starts(starts, batch.count), previous=None)
     except ValueError as error:
         raise ValueError(f"bad data for the {variable.label} of shape {variable.shape}: {error}") from None

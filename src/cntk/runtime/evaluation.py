@@ -51,20 +51,23 @@ class Runner:
         self._root, self._memory = root, Memory()
         self._calls: dict[Any, Call] = {}
 
-    def _call(self, key: Any, roots: Variables, make: Callable[..., Call], asked: Variables = ()) -> Call:
-        if key not in self._calls:
-            nodes = graph.nodes_under(self._root, into_blocks=True)
-            known = {x for node in nodes for x in (*node.inputs, *node.outputs)}
-            for x in (*roots, *asked):
-                if x not in known:
-                    raise ValueError(f"the {x.label} is not part of this function")
-            arguments = [x for x in graph.leaves(self._root) if not isinstance(x, Stored)]
-            self._calls[key] = make(memory=self._memory, arguments=arguments)
-        return self._calls[key]
+    def _require_own(self, variables: Variables) -> None:
+        nodes = graph.nodes_under(self._root, into_blocks=True)
+        own = {x for node in nodes for x in (*node.inputs, *node.outputs)}
+        for x in variables:
+            if x not in own:
+                raise ValueError(f"the {x.label} is not part of this function")
+
+    def _add(self, key: Any, roots: Variables, build: Callable[[Lowering], list[Fetch]], **options: Any) -> Call:
+        self._require_own(roots)
+        arguments = [x for x in graph.leaves(self._root) if not isinstance(x, Stored)]
+        return self._calls.setdefault(key, Call(roots, build, memory=self._memory, arguments=arguments, **options))
 
     def evaluation(self, outputs: Variables, packed: bool = False, training: bool = False) -> Call:
-        make = functools.partial(Call.fetching, outputs, packed, training=training)
-        return self._call((outputs, packed, training), outputs, make)
+        key = outputs, packed, training
+        return self._calls.get(key) or self._add(
+            key, outputs, lambda cx: [Fetch(x, None, packed) for x in outputs], training=training
+        )
 
     def gradients(self, data: Any, root: Variable, wrt: Variables, outputs: Variables, packed: bool) -> list[Any]:
         """The gradients of the sum of `root`, and then the values of `outputs`, from a single program."""
@@ -74,8 +77,9 @@ class Runner:
             return [*map(Fetch, wrt, found, [packed] * len(wrt)), *(Fetch(x, None, packed) for x in outputs)]
 
         _require_gradients(wrt)
-        make = functools.partial(Call, (root, *outputs, *wrt), build, True, watched=wrt)
-        return self._call((root, wrt, outputs, packed), (root, *outputs), make, wrt).run(data)
+        key = root, wrt, outputs, packed
+        call = self._calls.get(key) or self._add(key, (root, *outputs, *wrt), build, training=True, watched=wrt)
+        return call.run(data)
 
     def forward(self, data: Any, outputs: Variables, roots: Variables, packed: bool) -> tuple[BackPropState, list[Any]]:
         """Evaluates in training mode, so that `backward` can start from any of `roots`."""
@@ -93,26 +97,26 @@ class Runner:
         state = BackPropState(call, plan, arguments, overwritten, versions, edits.meaning, tape, kept)
         return state, [batches[x] if packed else present(batches[x], x.is_sparse) for x in outputs]
 
-
-def backward(state: BackPropState, seeds: Mapping[Variable, Any], wrt: Variables, packed: bool) -> list[Any]:
-    """Repeats the forward pass of `state`, and gives the gradients of `sum(root * seed)` over all seeds."""
-    for x, version in state.versions.items():
-        if x.version != version:
-            raise RuntimeError(f"the {x.label} has changed since the forward pass: run forward again")
-    key = tuple(seeds), wrt, packed
-    if key not in state.plan.derived:
-        state.plan.derived[key] = _backward_plan(state, *key)
-    plan, direct = state.plan.derived[key]
-    arguments = [*state.arguments, *state.overwritten.values()]
-    for (root, seed), is_direct in zip(seeds.items(), direct):
-        batch = _seed(root, seed, state.roots[root]).astype(compute_dtype(root.dtype))
-        if is_direct:
-            arguments.append(batch.dense())
-        else:
-            flat = batch.padded().ravel()
-            arguments += len(flat), flat
-    results: list[Any] = plan.run(arguments, state.call.memory, Tape(state.tape))
-    return results
+    def backward(self, state: BackPropState, seeds: Mapping[Variable, Any], wrt: Variables, packed: bool) -> list[Any]:
+        """Repeats the forward pass of `state`, and gives the gradients of `sum(root * seed)` over all seeds."""
+        for x, version in state.versions.items():
+            if x.version != version:
+                raise RuntimeError(f"the {x.label} has changed since the forward pass: run forward again")
+        key = tuple(seeds), wrt, packed
+        if key not in state.plan.derived:
+            self._require_own(wrt)
+            state.plan.derived[key] = _backward_plan(state, *key)
+        plan, direct = state.plan.derived[key]
+        arguments = [*state.arguments, *state.overwritten.values()]
+        for (root, seed), is_direct in zip(seeds.items(), direct):
+            batch = _seed(root, seed, state.roots[root]).astype(compute_dtype(root.dtype))
+            if is_direct:
+                arguments.append(batch.dense())
+            else:
+                flat = batch.padded().ravel()
+                arguments += len(flat), flat
+        results: list[Any] = plan.run(arguments, state.call.memory, Tape(state.tape))
+        return results
 
 
 def _backward_plan(state: BackPropState, roots: Variables, wrt: Variables, packed: bool) -> tuple[Plan, list[bool]]:
@@ -122,7 +126,7 @@ def _backward_plan(state: BackPropState, roots: Variables, wrt: Variables, packe
     if state.edition != edits.meaning:
         raise RuntimeError("a function was changed after the forward pass: run forward again")
     _require_gradients(wrt)
-    cx = state.call.lowering(*state.plan.derived["key"], watched=wrt, replaced=state.overwritten)
+    cx = state.call.lowering(*state.plan.key, watched=wrt, replaced=state.overwritten)
     types = [cx.value(root).type for root in roots]
     direct = [x.layout in (None, *cx.inputs) and all(isinstance(n, int) for n in x.shape) for x in types]
     seeds = [cx.extra_input(x) if is_direct else _padded_input(cx, x) for x, is_direct in zip(types, direct)]

@@ -106,7 +106,6 @@ class Feeder:
 
     def __init__(self, variables: Sequence[Variable], arguments: Sequence[Variable]) -> None:
         self.variables, self._arguments = variables, arguments
-        self.forms = {x: Form(x.shape, x.is_sparse) for x in variables}
         #: For each variable: its key in the last dictionary, its shortcut, and where its lengths go.
         self._steps: list[tuple[Any, Variable, Shortcut, int]] = []
         self._slots: dict[Any, int] = {}
@@ -124,6 +123,8 @@ class Feeder:
             if len(data) != 2:
                 raise ValueError("a tuple of arguments must be (data, sequence starts): give several inputs as a dict")
             data, starts = data
+            if starts is not None and type(starts) is not list:
+                starts = np.atleast_1d(starts).tolist()
         if type(data) is not dict:
             data = self._as_dict(data)
         arguments: list[Any] = [0]
@@ -174,7 +175,7 @@ class Feeder:
     def _marks(self, starts: Any, size: int | None) -> tuple[bool, ...]:
         if not self._slots:
             raise ValueError("sequence starts were given, but no input has a sequence axis")
-        if type(starts) is list and len(starts) == 1 == size and type(starts[0]) is bool:
+        if len(starts) == 1 == size and type(starts[0]) is bool:
             return (starts[0],)
         return as_starts(starts, size)
 

@@ -43,6 +43,8 @@ class Plan:
         self.program = ir.Program(self._inputs, self._outputs, cx.updates if effects else {})
         self._run = compile_program(self.program).run
         self._calls_user_code = cx.calls_user_code
+        #: What its call knows it by.
+        self.key: Any = None
         #: What others have built on this plan, and that is to go with it.
         self.derived: dict[Any, Any] = {}
 

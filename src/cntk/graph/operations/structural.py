@@ -101,7 +101,7 @@ class UserNode(Node):
         self, function: UserCode, inputs: Iterable[Variable], attributes: dict[str, Any] | None, name: str
     ) -> None:
         super().__init__("UserFunction", inputs, attributes, name, new_uid("UserDefinedFunction"))
-        self.function = self.face = function
+        self.function = function
 
     @property
     def outputs(self) -> list[Variable]:
