@@ -36,7 +36,7 @@ class Options:
 
     def _schedule(self, value: ScheduleLike) -> Schedule:
         """A copy of a momentum or a rate, completed with the learner's minibatch size and epoch size."""
-        schedule = learning_parameter_schedule(value, None, self.epoch_size)
+        schedule = learning_parameter_schedule(value, None, self.epoch_size if isinstance(value, list) else None)
         if schedule.is_minibatch_size_explicitly_specified or self.minibatch_size is None:
             return schedule.meant_for(schedule.minibatch_size)
         return schedule.meant_for(self.minibatch_size)

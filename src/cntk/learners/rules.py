@@ -82,7 +82,7 @@ def _mean(x: Node, touched: Node | None = None) -> Node:
     if touched is None:
         return total(x) / ir.size_value(ir.product(x.shape), x.dtype)
     rows = total(touched)
-    width = ir.size_value(ir.product(x.shape) // ir.product(touched.shape), x.dtype)
+    width = ir.size_value(ir.product(n for n, own in zip(x.shape, touched.shape) if own == 1), x.dtype)
     return ir.select(rows, total(ir.select(touched, x, 0)) / (rows * width), 1)
 
 
@@ -219,7 +219,8 @@ class RmsProp(Rule):
         squares = _blend(ir.full(self.gamma, ir.Type(w.dtype, ())), ir.select(started, state[0], g * g), g)
         sign = less(0, g) - less(g, 0)
         stride = ir.select(started, state[2], 0.02)
-        longer, shorter = minimum(stride * self.inc, self.max), maximum(stride * self.dec, self.min)
+        longest = min(self.max, 1e30)  # an infinite stride would make the weights NaN
+        longer, shorter = minimum(stride * self.inc, longest), maximum(stride * self.dec, self.min)
         stride = ir.select(less(0, sign * state[1]), longer, shorter)
         scale = stride / sqrt(squares + 1e-6)
         if self.normalize:

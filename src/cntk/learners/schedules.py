@@ -85,9 +85,9 @@ ScheduleLike: TypeAlias = float | Sequence[float | tuple[int, float]] | Schedule
 
 def whole_number(value: object, name: str, least: int = 0) -> int:
     """`value` as an `int`, or an error that names the argument."""
-    if not isinstance(value, numbers.Real) or not least <= float(value) < math.inf or math.floor(value) != value:
+    if not isinstance(value, numbers.Real) or not (least <= float(value) and float(value).is_integer()):
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return math.floor(value)
+    return int(value if isinstance(value, int) else float(value))
 
 
 def _number(value: object) -> float:
