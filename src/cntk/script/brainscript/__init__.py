@@ -1,0 +1,1 @@
+"""BrainScript: a lazy functional language whose values include nodes and networks."""
