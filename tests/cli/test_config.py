@@ -17,7 +17,7 @@ from cntk.script.source import ScriptError, ScriptWarning
         ("x = 1\nx = 2", "2"),
         ('x = "a;b # c]" y = 2', "a;b # c]"),
         ('y = "float" x = 1', "1"),
-        ("x = 1 # comment with ( and \"", "1"),
+        ('x = 1 # comment with ( and "', "1"),
         ("x = 1 // comment\n// x = 2", "1"),
         ("x = 1#INF # comment", "1#INF"),
         ("x = //server/share", "//server/share"),
@@ -94,7 +94,9 @@ def test_an_error_shows_its_place_through_variables_and_includes(tmp_path):
     (tmp_path / "b.cntk").write_text("# rates\n\tr = 0.2:fast")
     with pytest.raises(ScriptError) as caught:
         Config.from_arguments([f"configFile={tmp_path / 'a.cntk'}"]).block("A").numbers("rates")
-    assert str(caught.value) == f"{tmp_path / 'b.cntk'}:2:10: expected a number, not 'fast'\n    r = 0.2:fast\n{' ' * 12}^"
+    assert (
+        str(caught.value) == f"{tmp_path / 'b.cntk'}:2:10: expected a number, not 'fast'\n    r = 0.2:fast\n{' ' * 12}^"
+    )
 
 
 @pytest.mark.parametrize(
@@ -122,7 +124,7 @@ def test_errors(text, message):
 def test_a_cycle_of_includes_is_an_error(tmp_path):
     (tmp_path / "a").write_text("include=b")
     (tmp_path / "b").write_text("include=a")
-    with pytest.raises(ScriptError, match="b:1:9: .* includes itself"):
+    with pytest.raises(ScriptError, match=r"b:1:9: .* includes itself"):
         Config.from_arguments([f"configFile={tmp_path / 'a'}"])
 
 

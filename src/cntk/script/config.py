@@ -42,6 +42,13 @@ def to_boolean(text: Text) -> bool:
     return _BOOLEANS[text.string.lower()]
 
 
+def to_pattern(text: Text) -> re.Pattern[str]:
+    try:
+        return re.compile(text.string)
+    except re.error as error:
+        raise ScriptError(f"this is not a regular expression: {error.msg}", text.position(error.pos or 0)) from None
+
+
 @dataclass
 class _Entry:
     name: Text
@@ -124,6 +131,14 @@ class Config:
     def path(self, name: str) -> Path:
         return native_path(self.string(name))
 
+    def file(self, name: str) -> Path:
+        """The path of a file to read: in the working folder if it is there, or else beside the config file."""
+        text = self.text(name)
+        path = syntax.find_file(text.string, self._place(name) or text.position())
+        if not path.exists():
+            raise self.error(name, f"there is no file '{path}'")
+        return path
+
     def integer(self, name: str, default: int | None = None, least: float = -math.inf) -> int:
         value = self._get(name, default, to_integer)
         if value < least:
@@ -175,10 +190,8 @@ class Config:
         return self._expand(syntax.without_comments(Text.read(path, at)), True, ())
 
     def error(self, name: str, message: str, slip: str = "", known: Iterable[str] = ()) -> ScriptError:
-        """An error that points at a setting, or else at this block. It suggests which of `known` was meant by `slip`."""
-        owner = self._owner(name)
-        position = owner._entries[name.lower()].name.position() if owner else self.position
-        return ScriptError(message, position, slip, known)
+        """An error that points at a setting, or else at this block. It suggests what of `known` `slip` meant."""
+        return ScriptError(message, self._place(name), slip, known)
 
     def ignore(self, *names: str) -> None:
         """Accept settings that are only hints, so that they cause no warning."""
@@ -217,6 +230,10 @@ class Config:
                 entry.used = True
                 owners.append(scope)
         return owners[0] if owners and owners[0]._entries[name.lower()].parts[0].string != "default" else None
+
+    def _place(self, name: str) -> Position | None:
+        owner = self._owner(name)
+        return owner._entries[name.lower()].name.position() if owner else self.position
 
     def _visible_names(self) -> list[str]:
         return [name for scope in self._scopes() for name in scope.names()]

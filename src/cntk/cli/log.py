@@ -1,0 +1,82 @@
+"""The log, whose lines keep CNTK's format because people parse them."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+
+@dataclass
+class Log:
+    stream: TextIO
+    timestamps: bool = False
+    _bar: Any = None
+
+    def __call__(self, message: str = "") -> None:
+        """Writes a line. Blank lines before it get no time stamp."""
+        text = message.lstrip("\n")
+        stamp = time.strftime("%m/%d/%Y %H:%M:%S: ") if self.timestamps and text else ""
+        with contextlib.nullcontext() if self._bar is None else self._bar.external_write_mode(self.stream):
+            print(message.removesuffix(text) + stamp + text, file=self.stream, flush=True)
+
+    @contextlib.contextmanager
+    def progress(self, title: str, samples: int) -> Iterator[Callable[[int], object]]:
+        """Shows a bar on a terminal, and gives the function that moves it on. `samples` is 0 if unknown."""
+        if not sys.stderr.isatty():
+            yield lambda done: None
+            return
+        from tqdm import tqdm
+
+        with tqdm(desc=title, total=samples or None, unit=" samples", leave=False) as self._bar:
+            try:
+                yield self._bar.update
+            finally:
+                self._bar = None
+
+
+def fixed(value: float, digits: int, width: int = 0) -> str:
+    """`value` with `digits` decimals, and an exponent wherever C's `%g` would use one."""
+    style = "e" if "e" in f"{value:.{digits}g}" else "f"
+    return f"{value:{width or ''}.{digits}{style}}"
+
+
+class Tally:
+    """The running sums of some criteria, each with its own count of samples."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self.sums, self.counts = [0.0] * len(names), [0] * len(names)
+
+    def add(self, totals: Sequence[tuple[float, int]]) -> None:
+        for index, (total, count) in enumerate(totals):
+            self.sums[index] += total
+            self.counts[index] += count
+
+    @property
+    def averages(self) -> list[float]:
+        return [total / count if count else 0.0 for total, count in zip(self.sums, self.counts)]
+
+    def entries(self) -> list[str]:
+        """Such as `ce = 0.12345678 * 500`. A name that ends in s is taken to count errors, and gets a percentage."""
+        return [
+            f"{name} = {fixed(100 * average, 3, 2) + '%' if name.endswith('s') else fixed(average, 8)} * {count}"
+            for name, average, count in zip(self.names, self.averages, self.counts)
+        ]
+
+    def __str__(self) -> str:
+        return "; ".join(self.entries())
+
+
+@dataclass(frozen=True)
+class Cadence:
+    """After which minibatches a line is due: each of the `first`, and then `every` so many."""
+
+    first: int
+    every: int
+
+    def is_due(self, minibatch: int) -> bool:
+        return minibatch <= self.first or (self.every > 0 and minibatch % self.every == 0)

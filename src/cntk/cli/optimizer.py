@@ -1,0 +1,104 @@
+"""The trainer and learners that an SGD block describes."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from cntk import graph, learners
+from cntk.cli.reader import Minibatch
+from cntk.cli.settings import Settings
+from cntk.graph import Parameter, Variable
+from cntk.learners import learning_parameter_schedule_per_sample as per_sample
+from cntk.script.network import Network
+from cntk.train import Trainer
+
+_UPDATES = ("none", "normal", "simple", "adagrad", "rmsProp", "fsAdagrad")
+_RMSPROP = {"rms_gamma": 0.99, "rms_wgt_inc": 1.2, "rms_wgt_dec": 0.75, "rms_wgt_max": 10.0, "rms_wgt_min": 0.1}
+
+
+class Optimizer:
+    """Minimizes the first of `criteria`, and measures the others."""
+
+    def __init__(self, settings: Settings, network: Network, criteria: Sequence[Variable]) -> None:
+        config = settings.config
+        self._criteria = criteria
+        self._update = config.choice("gradUpdateType", _UPDATES, "none")
+        if config.boolean("useAdagrad", False):
+            self._update = "adagrad"
+        self._has_momentum = any(settings.momenta.values)
+        self._nesterov = config.boolean("useNAG", False)
+        self._normalize = config.boolean("normWithAveMultiplier", True)
+        self._rmsprop = [config.number(name, default) for name, default in _RMSPROP.items()]
+        self._variance_time = config.number("varianceTimeConstant", 720_000)
+        if config.number("fsAdagradTargetAvDenom", 1) != 1:
+            raise config.error("fsAdagradTargetAvDenom", "fsAdagradTargetAvDenom is not supported; scale the rate")
+        self._penalties = {f"l{n}_regularization_weight": config.number(f"L{n}RegWeight", 0) for n in (1, 2)}
+        self._options = {
+            "gaussian_noise_injection_std_dev": config.number("gaussianNoiseInjectStd", 0),
+            "gradient_clipping_threshold_per_sample": config.number("clippingThresholdPerSample", math.inf),
+            "gradient_clipping_with_truncation": config.boolean("gradientClippingWithTruncation", True),
+        }
+
+        loss = graph.Combine(criteria[:1])
+        self.parameters = [x for x in graph.leaves(loss) if isinstance(x, Parameter)]
+        if not self.parameters:
+            raise config.error(
+                "trainCriterionNodeName", f"the criterion '{criteria[0].name}' has no parameters to learn"
+            )
+        unpenalized = _normalization_parameters(loss) if config.boolean("disableRegInBatchNormalization", False) else ()
+        # There is a learner for each pair of a rate multiplier and whether regularization applies.
+        self._groups: dict[tuple[float, bool], list[Parameter]] = defaultdict(list)
+        for parameter in self.parameters:
+            self._groups[network.rate_multipliers.get(parameter, 1), parameter not in unpenalized].append(parameter)
+        self._momentum = 0.0
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets all smoothed gradients."""
+        self._learners = [self._learner(group, penalized) for (_, penalized), group in self._groups.items()]
+        self._trainer = Trainer(None, self._criteria, self._learners)
+
+    def configure(self, rate: float, momentum: float) -> None:
+        """Sets the learning rate and the momentum, both per sample."""
+        if momentum != self._momentum:
+            state, self._momentum = self.state(), momentum
+            self.reset()
+            self.restore(state)
+        for (multiplier, _), learner in zip(self._groups, self._learners):
+            learner.reset_learning_rate(per_sample(rate * multiplier))
+
+    def step(self, minibatch: Minibatch) -> Sequence[tuple[float, int]]:
+        """Learns from a minibatch, and gives the sum and the number of samples of each criterion."""
+        self._trainer.train_minibatch(minibatch)
+        return self._trainer.previous_minibatch_totals
+
+    def state(self) -> list[dict[str, Any]]:
+        return [learner.create_checkpoint() for learner in self._learners]
+
+    def restore(self, state: list[dict[str, Any]]) -> None:
+        for learner, checkpoint in zip(self._learners, state, strict=True):
+            learner.restore_from_checkpoint(checkpoint)
+
+    def _learner(self, parameters: list[Parameter], penalized: bool) -> learners.Learner:
+        options: dict[str, Any] = self._options | (self._penalties if penalized else {})
+        rate, momentum = per_sample(1), learners.momentum_schedule_per_sample(self._momentum)
+        if self._update == "adagrad":
+            return learners.adagrad(parameters, rate, self._normalize, **options)
+        if self._update == "rmsProp":
+            gamma, longer, shorter, most, least = self._rmsprop
+            return learners.rmsprop(parameters, rate, gamma, longer, shorter, most, least, self._normalize, **options)
+        if self._update == "fsAdagrad":
+            variance = learners.momentum_as_time_constant_schedule(self._variance_time)
+            return learners.fsadagrad(parameters, rate, momentum, True, variance, **options)
+        if not self._has_momentum:
+            return learners.sgd(parameters, rate, **options)
+        make = learners.nesterov if self._nesterov else learners.momentum_sgd
+        return make(parameters, rate, momentum, True, **options)
+
+
+def _normalization_parameters(root: graph.Node) -> set[Variable]:
+    nodes = graph.nodes_under(root, into_blocks=True)
+    return {x for node in nodes if node.op_name == "BatchNormalization" for x in node.inputs if x.is_parameter}

@@ -1,0 +1,310 @@
+"""The `train` action: epochs, their schedules, and what is logged and saved after each."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import shutil
+import statistics
+import time
+from functools import partial
+
+from cntk import graph
+from cntk.cli import tuning
+from cntk.cli.evaluation import Scorer
+from cntk.cli.log import Log, Tally, fixed
+from cntk.cli.networks import named_nodes
+from cntk.cli.optimizer import Optimizer
+from cntk.cli.precompute import precompute
+from cntk.cli.reader import Reader
+from cntk.cli.saving import ModelFiles, Progress
+from cntk.cli.settings import Settings
+from cntk.formats import models
+from cntk.formats.files import FormatError
+from cntk.logging import TensorBoardProgressWriter
+from cntk.script.building import build_network, has_builder
+from cntk.script.config import Config
+from cntk.script.network import Network
+
+_NOT_A_NUMBER = "The training criterion is not a number (NAN)."
+
+
+def train(config: Config, log: Log) -> None:
+    """Trains a new network, or with `makeMode` goes on from the last saved epoch."""
+    settings = Settings(config.block("SGD"))
+    if "ParallelTrain" in settings.config and settings.config.is_block("ParallelTrain"):
+        log("parallelTrain option is not enabled. ParallelTrain config will be ignored.")
+    files = ModelFiles(settings.config.path("modelPath"), settings.epochs)
+    done = files.latest() if config.boolean("makeMode", True) else None
+    if done is None and not has_builder(config):
+        raise config.error(
+            "action", "train needs a BrainScriptNetworkBuilder, NDLNetworkBuilder or SimpleNetworkBuilder"
+        )
+    if done is not None:
+        config.ignore(*(name for name in config.names() if name.lower().endswith("networkbuilder")))
+    if done == settings.epochs:
+        log(f"Final model exists: {files.path}\nNo further training is necessary.")
+        config.ignore_all()
+        return
+    if done is not None:
+        log(f"Starting from checkpoint. Loading network from '{files.model(done)}'.")
+    network = build_network(config) if done is None else Network.load(files.model(done))
+    if done and network.origin:  # it has been built anew, so its dropout would start over
+        models.restore_model(network.root, files.model(done))
+    training = Training(config, settings, network, files, log)
+    config.warn_unused()
+    training.run(done)
+
+
+class Training:
+    """One run of the `train` action. Epochs count from 0 here, and from 1 in the log."""
+
+    def __init__(self, config: Config, settings: Settings, network: Network, files: ModelFiles, log: Log) -> None:
+        self.settings, self.network, self.files, self.log = settings, network, files, log
+        losses = named_nodes(network, settings.config, "trainCriterionNodeName", network.criteria)
+        if not losses:
+            raise config.error("action", "the network has no training criterion; list one in criterionNodes")
+        metrics = named_nodes(network, settings.config, "evalCriterionNodeName", network.evaluations)
+        criteria = dict(itertools.islice(losses.items(), 1)) | metrics
+        self.scorer = Scorer(network, criteria)
+        self.optimizer = Optimizer(settings, network, list(criteria.values()))
+        self.reader = Reader(config.block("reader"), shuffle=True, training=True)
+        self.validation = Reader(config.block("cvReader"), shuffle=False) if "cvReader" in config else None
+        self.board = None
+        if settings.config.string("tensorBoardLogDir", ""):
+            self.board = TensorBoardProgressWriter(log_dir=settings.config.path("tensorBoardLogDir"))
+        self.progress = Progress()
+        self.epoch_samples = settings.epoch_size  # 0 until the length of a sweep is known
+        self.minibatches = 0
+        self.recent: list[float] = []  # the criterion of each epoch since the rate was last adjusted
+
+    def run(self, resumed: int | None) -> None:
+        self._describe()
+        epoch = resumed or 0
+        if resumed is None or self.network.pending:
+            if self.network.pending:
+                limit = 0 if self.settings.precompute_on_all else self.settings.epoch_size
+                precompute(self.network, partial(self.reader.sweep, size=1024, limit=limit), self.log)
+            self.network.save(self.files.model(epoch))
+        if epoch:
+            self._read_checkpoint(epoch)
+        while epoch < self.settings.epochs:
+            following = self._epoch(epoch)
+            if following is None:
+                self.network.save(self.files.path)
+                break
+            epoch = following
+        for name, (_, done) in self.progress.best.items():
+            best, copy = self.files.model(int(done)), f"{self.files.path}_{name}"
+            shutil.copyfile(best, copy)
+            self.log(f"Best epoch for criterion '{name}' is {int(done)} and model {best} copied to {copy}")
+        if self.board:
+            self.board.close()
+
+    def _describe(self) -> None:
+        self.log(f"\nModel has {len(self.network.nodes)} nodes. Using CPU.\n")
+        for index, (name, kind) in enumerate(zip(self.scorer.names, self.scorer.operations)):
+            self.log(f"{'Evaluation criterion: ' if index else 'Training criterion:   '}{name} = {kind}")
+        parameters = self.optimizer.parameters
+        count = sum(math.prod(x.shape) for x in parameters)
+        self.log(f"\nTraining {count} parameters in {len(parameters)} parameter tensors.\n")
+        for x in parameters if self.settings.verbose else ():
+            self.log(f"\tNode '{x.name}' (LearnableParameter operation) : [{' x '.join(map(str, x.shape[::-1]))}]")
+
+    def _epoch(self, epoch: int) -> int | None:
+        """Runs an epoch, and gives the next one: an earlier one after a rollback, or None to end early."""
+        settings, progress, started = self.settings, self.progress, time.perf_counter()
+        self._schedule_nodes(epoch)
+        self._choose_rate(epoch)
+        if progress.rate < settings.least_rate:
+            reason = f"is less than minLearningRatePerSample {settings.least_rate:.8g}. Training complete."
+            self.log(f"Learn Rate Per Sample for Epoch[{epoch + 1}] = {progress.rate:.8g} {reason}")
+            return None
+        size = progress.minibatch_size = self._choose_size(epoch)
+        momentum = settings.momentum(epoch, self._nominal_samples(epoch))
+        if settings.verbose:
+            self.log(
+                f"\nStarting Epoch {epoch + 1}: learning rate per sample = {progress.rate:f}  "
+                f"effective momentum = {momentum ** self.reader.samples_per_minibatch(size, epoch):f}  "
+                f"momentum as time constant = {-1 / math.log(momentum) if 0 < momentum < 1 else 0:.1f} samples"
+            )
+            self.log("\nStarting minibatch loop.")
+        self.optimizer.configure(progress.rate, momentum)
+        tally = self._learn(epoch, size)
+        progress.samples_seen += tally.counts[0]
+        self.log(
+            f"Finished {self._title(epoch)}: [Training] {tally}; totalSamplesSeen = {progress.samples_seen}; "
+            f"learningRatePerSample = {progress.rate:.8g}; epochTime={time.perf_counter() - started:.6g}s"
+        )
+        self._plot("summary/", tally, epoch + 1)
+        if self.validation:
+            validated = self._validate(epoch, self.validation)
+            tally = validated if settings.auto.use_validation else tally
+        self.recent.append(tally.averages[min(settings.auto.use_metric, len(tally.names) - 1)])
+        return self._conclude(epoch + 1)
+
+    def _title(self, epoch: int) -> str:
+        return f"Epoch[{epoch + 1:2} of {self.settings.epochs}]"
+
+    def _nominal_samples(self, epoch: int) -> int:
+        """The minibatch that per-minibatch settings are meant for, whatever size is tuned."""
+        return self.reader.samples_per_minibatch(self.settings.minibatch_sizes[epoch], epoch)
+
+    def _schedule_nodes(self, epoch: int) -> None:
+        """Applies the schedules of dropout and batch normalization. Until they change, nodes keep their own values."""
+        nodes = graph.nodes_under(self.network.root, into_blocks=True)
+        for op_name, attribute, title, schedule in [
+            ("Dropout", "dropoutRate", "dropout rate", self.settings.dropout_rates),
+            ("BatchNormalization", "normalizationTimeConstant", "batch normalization time constant",
+             self.settings.normalization_times),
+            ("BatchNormalization", "blendTimeConstant", "batch normalization blend time constant",
+             self.settings.blend_times),
+        ]:  # fmt: skip
+            if not any(schedule.values[: epoch + 1]):
+                continue
+            targets = [node for node in nodes if node.op_name == op_name and not node.body]
+            if epoch == 0 or schedule[epoch] != schedule[epoch - 1]:
+                self.log(f"Setting {title} to {schedule[epoch]:.8g}.")
+                if not targets:
+                    self.log(f"WARNING: The network has no {op_name} node.")
+            for node in targets:
+                if not node.custom_attributes.get("fixedRate"):
+                    graph.edit(node, attribute, schedule[epoch])
+
+    def _choose_rate(self, epoch: int) -> None:
+        settings, progress = self.settings, self.progress
+        if settings.auto.search == "before" and epoch >= len(settings.rates):
+            progress.rate = tuning.search_rate(settings, epoch, progress, partial(self._trial, epoch), self.log)
+        elif settings.auto.search == "none" or epoch < len(settings.rates) or not progress.rate:
+            progress.rate = settings.rate(epoch, self._nominal_samples(epoch))
+
+    def _choose_size(self, epoch: int) -> int:
+        settings, progress = self.settings, self.progress
+        if not settings.auto.tune_size or epoch < len(settings.minibatch_sizes):
+            return settings.minibatch_sizes[epoch]
+        slowdown = settings.rate(0, self._nominal_samples(0)) / progress.rate if settings.rates and progress.rate else 1
+        return tuning.search_size(settings, epoch, progress, slowdown, partial(self._trial, epoch), self.log)
+
+    def _trial(self, epoch: int, rate: float, size: int) -> float:
+        model, state = models.to_bytes(self.network.root, ""), self.optimizer.state()
+        self.optimizer.configure(rate, self.settings.momentum(epoch, self._nominal_samples(epoch)))
+        step, tally = self.optimizer.step if rate else self.scorer.measure, Tally(self.scorer.names)
+        for minibatch in self.reader.epoch(self.scorer.inputs, size, epoch, self.settings.epoch_size):
+            tally.add(step(minibatch))
+            if tally.counts[0] >= tuning.trial_samples(self.settings, epoch):
+                break
+        models.restore_model(self.network.root, model)
+        self.optimizer.restore(state)
+        tried = f"learningRatePerSample = {rate:.8g}; minibatchSize = {size}"
+        self.log(f"  Finished Mini-Epoch[{epoch + 1}]: {tally}; {tried}")
+        return tally.averages[0]
+
+    def _learn(self, epoch: int, size: int) -> Tally:
+        settings, names = self.settings, self.scorer.names
+        step = self.optimizer.step if self.progress.rate else self.scorer.measure
+        whole, part = Tally(names), Tally(names)
+        first, since = 1, time.perf_counter()
+        with self.log.progress(self._title(epoch), self.epoch_samples) as advance:
+            for number, minibatch in enumerate(
+                self.reader.epoch(self.scorer.inputs, size, epoch, settings.epoch_size), 1
+            ):
+                totals = step(minibatch)
+                whole.add(totals)
+                part.add(totals)
+                advance(totals[0][1])
+                self.minibatches += 1
+                if math.isnan(totals[0][0]) and settings.auto.search != "after":
+                    raise RuntimeError(_NOT_A_NUMBER)
+                if settings.cadence.is_due(number):
+                    self._report(epoch, f"{first:4}-{number:4}", whole.counts[0], part, time.perf_counter() - since)
+                    first, part, since = number + 1, Tally(names), time.perf_counter()
+        self.epoch_samples = settings.epoch_size or whole.counts[0]
+        return whole
+
+    def _report(self, epoch: int, span: str, samples: int, tally: Tally, seconds: float) -> None:
+        self._plot("minibatch/", tally, self.minibatches)
+        if self.settings.verbose:
+            share = f", {100 * samples / self.epoch_samples:.2f}%" if self.epoch_samples else ""
+            speed = f"time = {fixed(seconds, 4)}s; samplesPerSecond = {tally.counts[0] / seconds:.1f}"
+            self.log(f" {self._title(epoch)}-Minibatch[{span}{share}]: {tally}; {speed}")
+
+    def _plot(self, prefix: str, tally: Tally, step: int) -> None:
+        if self.board:
+            for name, average in zip(tally.names, tally.averages):
+                self.board.write_value(prefix + name, average, step)
+
+    def _validate(self, epoch: int, reader: Reader) -> Tally:
+        tally = self.scorer.score(reader, self._nominal_samples(epoch), self.log)
+        self.log(f"Finished {self._title(epoch)}: [Validate] {tally}")
+        self._plot("summary/test_", tally, epoch + 1)
+        if self.settings.keep_best:
+            best = self.progress.best
+            for name, average in zip(tally.names, tally.averages):
+                best[name] = min(best.get(name, [math.inf, epoch + 1]), [average, epoch + 1])
+            entries = (f"{name} = {average:f} (Epoch {int(done)})" for name, (average, done) in best.items())
+            self.log(f"Best epoch per criterion so far: [Validate] {'; '.join(entries)}")
+        return tally
+
+    def _conclude(self, done: int) -> int | None:
+        """Adjusts the rate if that is due, and saves. Gives what `_epoch` gives."""
+        auto, criterion = self.settings.auto, statistics.fmean(self.recent)
+        if done % auto.interval:
+            if math.isnan(criterion) and auto.search != "after":
+                raise RuntimeError(_NOT_A_NUMBER)
+            self._save(done)
+            return done
+        self.recent.clear()
+        before = self.progress.criterion
+        adjusts = auto.search == "after" and done > len(self.settings.rates)
+        if adjusts and auto.roll_back and not criterion <= before:
+            done = self._roll_back(done - auto.interval)
+        elif math.isnan(criterion):
+            raise RuntimeError(_NOT_A_NUMBER)
+        else:
+            self.progress.criterion = criterion
+        if adjusts and before < math.inf and not self._adjust_rate(before - criterion, before):
+            self.log("Finished training and saved final model")
+            return None
+        self._save(done)
+        return done
+
+    def _roll_back(self, done: int) -> int:
+        path, current = self.files.model(done), self.progress
+        self.log(f"Loading (rolling back to) previous model with best training-criterion value: {path}.")
+        models.restore_model(self.network.root, path)
+        self._read_checkpoint(done)
+        for later in range(done + 1, done + self.settings.auto.interval):
+            self.files.model(later).unlink(missing_ok=True)
+        self.progress.rate, self.progress.reducing = current.rate, current.reducing
+        return done
+
+    def _adjust_rate(self, gain: float, before: float) -> bool:
+        """Changes the rate by how much the criterion fell. False means that training has stopped paying."""
+        auto, progress = self.settings.auto, self.progress
+        stalled = not gain > auto.reduce_below * before
+        if stalled and progress.reducing:
+            return False
+        if stalled or progress.reducing:
+            progress.reducing = auto.keep_reducing
+            progress.rate *= auto.decrease
+            self.log(f"learnRatePerSample reduced to {progress.rate:.8g}")
+        elif gain > auto.increase_above * before and not auto.keep_reducing:
+            progress.rate *= auto.increase
+            self.log(f"learnRatePerSample increased to {progress.rate:.8g}")
+        return True
+
+    def _save(self, done: int) -> None:
+        # The checkpoint goes first: a model without one would resume with its momentum lost.
+        self.files.write_checkpoint(done, self.progress, self.optimizer)
+        if self.settings.verbose:
+            self.log(f"SGD: Saving checkpoint model '{self.files.model(done)}'")
+        self.network.save(self.files.model(done))
+        if not self.settings.keep_checkpoints:
+            self.files.checkpoint(done - self.settings.auto.interval).unlink(missing_ok=True)
+
+    def _read_checkpoint(self, done: int) -> None:
+        try:
+            self.progress = self.files.read_checkpoint(done, self.optimizer)
+        except (FileNotFoundError, FormatError) as error:
+            self.log(f"Warning: {error}. Parameter-learning state (such as momentum) will be reset.")
+            self.optimizer.reset()
