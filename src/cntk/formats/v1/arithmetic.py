@@ -73,7 +73,7 @@ def _batch_normalization(attrs: Attrs, *inputs: Variable) -> Variable:
         blendTimeConstant=attrs.get("blendTimeConstant", 0.0),
         epsilon=attrs.get("epsilon", 1e-5),
         useCuDNNEngine=not attrs.get("useCntkEngine", True),
-        disableRegularization=False,
+        disableRegularization=attrs.get("disableRegularization", False),
     )
 
 

@@ -16,6 +16,7 @@ from cntk.formats.v2 import attributes, writer
 from cntk.formats.v2.document import Entry
 from cntk.graph import Axis, Node, Variable
 from cntk.graph.nodes import link
+from cntk.graph.operations.common import listed
 from reknit import ir
 
 _PLAIN = {"NoOp": ("Pass", ()), **{op_name: (type, order) for type, (op_name, order) in nodes.PLAIN.items()}}
@@ -88,24 +89,22 @@ def _axis_name(x: Variable) -> str:
 
 def _number(axis: Axis, x: Variable) -> int:
     """What v1 calls an axis of `x`."""
+    if axis == Axis.new_leading_axis():
+        return len(x.shape)
     if axis.is_static_axis:
         return -axis.index if axis.index < 0 else len(x.shape) - axis.index
     return next((number for number, group in table.AXIS_GROUPS.items() if group == axis), -2)
 
 
-def _listed(stored: Entry, key: str) -> list[Any]:
-    return list(stored[f"{key}Vec"]) if f"{key}Vec" in stored else [stored[key]]
-
-
 def _slice(node: Node, stored: Entry) -> Entry:
-    axes = [_number(axis, node.inputs[0]) for axis in _listed(stored, "axis")]
+    axes = [_number(axis, node.inputs[0]) for axis in listed(node, "axis")]
     strides = stored.get("sliceStridesVec", [stored.get("sliceStrides", 1)] * len(axes))
-    return {"ranges": list(zip(axes, _listed(stored, "beginIndex"), _listed(stored, "endIndex"), strides))}
+    return {"ranges": list(zip(axes, listed(node, "beginIndex"), listed(node, "endIndex"), strides))}
 
 
 def _reduce(node: Node, stored: Entry) -> Entry:
     return {
-        "axes": [_number(axis, node.inputs[0]) for axis in _listed(stored, "axis")],
+        "axes": [_number(axis, node.inputs[0]) for axis in listed(node, "axis")],
         "reductionOp": stored["reductionOpName"],
         "keepDimensions": len(node.outputs[0].shape) == len(node.inputs[0].shape),
     }
@@ -143,7 +142,10 @@ def _convolution(node: Node, stored: Entry) -> Entry:
 
 
 def _pooling(node: Node, stored: Entry) -> Entry:
-    return _window(stored, stored["poolingWindowShape"], mapCount=(1,), poolKind=stored["poolingType"] + 1)
+    window, shape = stored["poolingWindowShape"], node.inputs[0].shape
+    if window == graph.UNKNOWN_SHAPE:  # global pooling
+        window = shape[len(shape) > 2 :]
+    return _window(stored, window, mapCount=(1,), poolKind=stored["poolingType"] + 1)
 
 
 #: Each operation's v1 type, and the attributes that v1 does not call what v2 does.

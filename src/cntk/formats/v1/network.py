@@ -25,7 +25,7 @@ _DELAYS = ("PastValue", "FutureValue")
 def to_graph(network: Network) -> Node:
     """The tuple of the network's criteria, outputs and unused nodes, ordered by name as in CNTK."""
     records = network.nodes
-    _upgrade(network)
+    upgrade(network)
     used = {name for record in records.values() for name in record.inputs}
     tagged = {name for group in ("Criterion", "Eval", "Output") for name in network.groups[group]}
     tagged |= {name for name, record in records.items() if "hasComputed" in record.attrs}
@@ -41,7 +41,7 @@ def to_graph(network: Network) -> Node:
 
     variables: dict[str, Variable] = {}
     cuts: dict[Variable, str] = {}
-    for name in ir.postorder(roots, lambda name: records[name].inputs[is_cut(records[name]) :]):
+    for name in ir.postorder(cycle, lambda name: records[name].inputs[is_cut(records[name]) :]):
         record = records[name]
         inputs = [variables.get(operand) for operand in record.inputs]
         if is_cut(record):
@@ -104,7 +104,7 @@ def _absorb_reshapes(root: Node) -> None:
                     user.inputs = [x if operand is output else operand for operand in user.inputs]
 
 
-def _upgrade(network: Network) -> None:
+def upgrade(network: Network) -> None:
     """Brings the inputs of nodes from early versions up to date."""
     for record in list(network.nodes.values()):
         if record.type == "OptimizedRNNStack" and network.version < 14:

@@ -30,6 +30,14 @@ def _unpack(attrs: Attrs, x: Variable) -> Variable:
     return op("UnpackSequenceOp", x, sequenceUnpackPaddingValue=padding, sequenceUnpackSuppressMaskOutput=alone)
 
 
+@node("OutputMultiplexer")
+def _second_output(attrs: Attrs, x: Variable) -> Variable:
+    """The mask of unpacked sequences: a v1 node has only one output."""
+    if not x.node or len(x.node.outputs) != 2:
+        raise ValueError("its input has no second output")
+    return op("NoOp", x.node.outputs[1])
+
+
 @node("OptimizedRNNStack")
 def _rnn_stack(attrs: Attrs, weights: Variable, x: Variable) -> Variable:
     if attrs.get("axis", -1) != -1:

@@ -9,6 +9,7 @@ from cntk.formats.dictionary import DTYPE_CODES, Shape
 from cntk.formats.v2 import attributes, document
 from cntk.formats.v2.document import Document, Entry
 from cntk.graph import Node, Variable
+from cntk.graph.operations.common import listed
 
 _FUNCTION_VERSION = 24
 _CODES = {name: code for code, name in enumerate(document.OPERATIONS)}
@@ -42,6 +43,19 @@ def spread_operands(node: Node) -> dict[int, int]:
     if 2 not in ranks or node.op_name in _MIXING_AXES:
         return {}
     return {index: ranks.index(2) for index, rank in enumerate(ranks) if rank == 1}
+
+
+def _steps(node: Node) -> list[tuple[str, Entry]]:
+    """The chain of operations that stands for a node. CNTK miscomputes a reduction that does several things at once."""
+    stored = attributes.stored(node)
+    axes = listed(node, "axis") if node.op_name == "ReduceElements" else []
+    static, dynamic = [axis for axis in axes if axis.is_static_axis], [axis for axis in axes if axis.is_dynamic_axis]
+    keep = stored.get("reductionKeepDimensions", True)
+    if not static or (keep and not dynamic):
+        return [(node.op_name, stored)]
+    kind = {"reductionOpName": stored["reductionOpName"], "reductionKeepDimensions": True}
+    steps = [("ReduceElements", {**kind, "axisVec": part}) for part in (static, dynamic) if part]
+    return steps if keep else [*steps, ("Squeeze", {"axisVec": static})]
 
 
 class Uids:
@@ -99,6 +113,12 @@ class _Writer:
         self.functions.append(entry)
         return entry
 
+    def helper(self, operation: str, served: str, inputs: list[str], stored: Entry) -> str:
+        """The output of a function that the file needs on behalf of another, and that the graph does not have."""
+        uid = self.uids.fresh(operation + served)
+        self.primitive(operation, uid, "", inputs, stored)
+        return document.output_uid(uid, 0)
+
     def add(self, node: Node) -> None:
         uid, inputs = self.uids.of(node), [self.operand(x) for x in node.stored_inputs]
         if isinstance(node, graph.UserNode):
@@ -118,10 +138,11 @@ class _Writer:
             )
         elif node.op_name in _CODES:
             for index, sequence in spread_operands(node).items():
-                spread = self.uids.fresh(f"Reconcile{uid}")
-                self.primitive("ReconcileDynamicAxis", spread, "", [inputs[index], inputs[sequence]], {})
-                inputs[index] = document.output_uid(spread, 0)
-            self.primitive(node.op_name, uid, node.name, inputs, attributes.stored(node))
+                inputs[index] = self.helper("ReconcileDynamicAxis", uid, [inputs[index], inputs[sequence]], {})
+            *earlier, (operation, stored) = _steps(node)
+            for step, settings in earlier:
+                inputs = [self.helper(step, uid, inputs, settings)]
+            self.primitive(operation, uid, node.name, inputs, stored)
         else:
             raise ValueError(f"cannot save the {node.label}: CNTK's files have no such operation")
         self.added.add(node)
