@@ -6,18 +6,20 @@ from cntk.core import NDArrayView, Value
 from cntk.device import DeviceDescriptor
 from cntk.functions import Function
 from cntk.graph import FREE, INFERRED, Axis, Constant, Parameter, Variable, seeds
+from cntk.graph.types import DATA_TYPES
 from cntk.logging.writer import ProgressWriter
 
 __all__ = [
-    "Axis", "Constant", "DataType_Unknown", "DeviceDescriptor", "FreeDimension", "Function", "InferredDimension",
+    "Axis", "Constant", "DataType_Double", "DataType_Float", "DataType_Float16", "DataType_Unknown",
+    "DeviceDescriptor", "FreeDimension", "Function", "InferredDimension",
     "NDArrayView", "Parameter", "ProgressWriter", "Value", "Variable", "allow_renaming_functions",
     "force_deterministic_algorithms", "get_random_seed", "is_random_seed_fixed", "reset_random_seed",
     "set_fixed_random_seed", "should_force_deterministic_algorithms",
 ]  # fmt: skip
 
 InferredDimension, FreeDimension = INFERRED, FREE
-#: The data type of a parameter that takes that of the first operation to use it.
-DataType_Unknown = object
+#: A parameter of the unknown type takes that of the first operation to use it.
+DataType_Unknown, DataType_Float, DataType_Double, DataType_Float16 = 0, *DATA_TYPES
 
 
 def set_fixed_random_seed(value: int) -> None:

@@ -190,12 +190,15 @@ class Value(_Data):
         if not isinstance(var, Operand):
             raise TypeError(f"expected a Variable, but got a {type(var).__name__}")
         var = var.as_variable()
-        batch = as_batch(var, data, seq_starts if seq_starts is not None and len(seq_starts) else None)
-        dtype = np.dtype(var.dtype or np.float32)
-        batch = batch.astype(np.promote_types(dtype, np.float32) if batch.is_sparse else dtype).copy()
-        if isinstance(data, list) and len(var.dynamic_axes) == 1:  # as in CNTK, a list is one of sequences
-            batch = batch._replace(lengths=np.ones(batch.samples, np.int64))
-        value = Value.of(batch)
+        starts = seq_starts if seq_starts is not None and len(seq_starts) else None
+        if isinstance(data, list) and len(var.dynamic_axes) == 1 and starts is None:
+            var = Variable(var.shape, var.dtype, name=var.name)  # as in CNTK, a list is one of sequences
+        batch, dtype = as_batch(var, data, starts), np.dtype(var.dtype or np.float32)
+        dtype = np.promote_types(dtype, np.float32) if batch.is_sparse else dtype
+        if starts is None and sparse.is_matrix(data):
+            value = Value(data.astype(dtype))
+        else:
+            value = Value.of(batch.astype(dtype).copy())
         value._read_only = read_only
         return value
 

@@ -137,8 +137,8 @@ class Structure(Operand):
 
     @property
     def is_block(self) -> bool:
-        """Whether the root is a block."""
-        return isinstance(self.node, Block)
+        """Whether this is the primitive of a block; for a composite, ask its `root_function`."""
+        return isinstance(self.node, Block) and not self._composite
 
     def _block(self) -> Block:
         if not isinstance(self.node, Block):
@@ -161,7 +161,8 @@ class Structure(Operand):
         node = self.node
         rank = len(node.inputs[0].shape) if node.inputs else 0
         draws = {"rngOffset": int(node.draws.item())} if "rngSeed" in node.attributes else {}
-        return {key: _shown(value, rank) for key, value in node.attributes.items()} | draws
+        flags = {key: node.attributes[key][::-1] for key in ("autoPadding", "sharing") if key in node.attributes}
+        return {key: _shown(value, rank) for key, value in node.attributes.items()} | flags | draws
 
     def set_attribute(self, name: str, value: float) -> None:
         """Changes the root's 'dropoutRate' or 'rngSeed'."""
@@ -169,8 +170,6 @@ class Structure(Operand):
             raise ValueError(f"the attribute '{name}' of the {self.node.label} cannot be set")
         if name == "rngSeed":
             self.node.draws.write(0)
-        elif not 0 <= value < 1:
-            raise ValueError(f"a dropout rate must lie in [0, 1), but is {value}")
         graph.edit(self.node, name, int(value) if name == "rngSeed" else float(value))
 
     @property
@@ -208,7 +207,8 @@ class Structure(Operand):
         """An attribute of the only output, such as `shape`, or else the part of the graph with that name."""
         if name.startswith("_") or name in ("node", "outputs", "output") or "node" not in vars(self):
             raise AttributeError(f"the function has no attribute '{name}'")
-        if not hasattr(Variable, name) and (part := self._only(self.node.body or self.node, name, 1)) is not None:
+        root = self.node if self._composite else self.node.body or self.node
+        if not hasattr(Variable, name) and (part := self._only(root, name, 1)) is not None:
             return part
         outputs = self.node.outputs
         if len(outputs) != 1 or not hasattr(outputs[0], name):

@@ -69,31 +69,37 @@ class UserFunction(Function):
         batch = batch.astype(np.dtype(variable.dtype))
         return present(batch, variable.is_sparse) if self.as_numpy else Value.of(batch)
 
-    def _method(self, name: str) -> Any:
-        if getattr(type(self), name) is getattr(Function, name):
-            raise NotImplementedError(f"{type(self).__name__} must define {name}()")
-        return getattr(self, name)
+    def _invoke(self, name: str, **arguments: Any) -> Any:
+        method = getattr(self, name)
+        try:
+            if getattr(type(self), name) is not getattr(Function, name):
+                return method(*arguments.values())
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:  # it arose within the method, not in calling it
+                raise
+        raise RuntimeError(f"{type(self).__name__} must define {name}(self, {', '.join(arguments)})")
 
-    def _forward(self, batches: list[Batch], training: bool) -> tuple[Any, list[Batch]]:
+    def _forward(self, batches: Sequence[Batch], training: bool) -> tuple[Any, list[Batch]]:
         values = tuple(map(self._shown, batches, self.inputs))
-        arguments, retained = values[0] if len(values) == 1 else values, set(self.outputs if training else ())
+        arguments = values[0] if len(values) == 1 else values
+        context = {"device": cpu(), "outputs_to_retain": set(self.outputs if training else ())}
         results: dict[Variable, Any] = dict.fromkeys(self.outputs)
         if len(results) == 1:
-            state, results[self.output] = self._method("forward")(arguments, cpu(), retained)
+            state, results[self.output] = self._invoke("forward", arguments=arguments, **context)
         else:
-            state = self._method("forward")(arguments, results, cpu(), retained)
+            state = self._invoke("forward", arguments=arguments, outputs=results, **context)
         if any(value is None for value in results.values()):
             raise ValueError(f"{type(self).__name__}.forward() did not give a value for every output")
-        return state, [as_batch(x, results[x]) for x in self.outputs]
+        return state, [as_batch(x, results[x]).copy() for x in self.outputs]
 
-    def _backward(self, state: Any, batches: list[Batch], wanted: list[Variable]) -> list[Batch | None]:
+    def _backward(self, state: Any, batches: Sequence[Batch], wanted: list[Variable]) -> list[Batch | None]:
         values = list(map(self._shown, batches, self.outputs))
         roots = values[0] if len(values) == 1 else dict(zip(self.outputs, values))
         results: dict[Variable, Any] = dict.fromkeys(wanted)
         if len(self.inputs) == 1:
-            results[wanted[0]] = self._method("backward")(state, roots)
+            results[wanted[0]] = self._invoke("backward", state=state, root_gradients=roots)
         else:
-            self._method("backward")(state, roots, results)
+            self._invoke("backward", state=state, root_gradients=roots, variables=results)
         return [None if results[x] is None else as_batch(x, results[x]) for x in wanted]
 
 

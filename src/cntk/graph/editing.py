@@ -126,7 +126,9 @@ def clone(root: Node, method: Method, substitutions: Mapping[Variable, Variable]
     With `follow`, a replacement that is computed from a copied variable is computed from its copy instead.
     """
     if not isinstance(root, Combine) and any(x in substitutions for x in root.outputs):
-        root = Combine(root.outputs, root.name)
+        outputs = clone(Combine(root.outputs), method, substitutions, follow).outputs
+        owner = outputs[0].node
+        return owner if owner and owner.outputs == outputs else Combine(outputs, root.name)
     nodes = nodes_under(root, into_blocks=True, stop=substitutions)
     twins: dict[Any, Any] = {}
     for x in (x for node in nodes for x in node.inputs):

@@ -86,7 +86,7 @@ class Initializer:
 
 
 def _fill_normal(flat: ir.Array, seed: int, truncated: bool) -> None:
-    generator = np.random.default_rng(seed)
+    generator = np.random.Generator(np.random.Philox(seed))
     for start in range(0, flat.size, _BLOCK):
         block = flat[start : start + _BLOCK]
         generator.standard_normal(dtype=flat.dtype, out=block)

@@ -114,6 +114,13 @@ def link(variable: Variable) -> Variable | None:
     return node.body.outputs[node.outputs.index(variable)] if node and node.body else None
 
 
+def resolved(variable: Variable) -> Variable:
+    """The variable that this one would be if all blocks were inlined."""
+    while linked := link(variable):
+        variable = linked
+    return variable
+
+
 def sources(variable: Variable) -> list[Variable]:
     """The variables from which this one is computed, as if all blocks were inlined."""
     linked = link(variable)

@@ -22,7 +22,7 @@ def search(root: Node, visit: Callable[[Node | Variable], object], depth: int | 
         seen.add(item)
         if isinstance(item, Block) and levels:
             seen.update(item.arguments)
-            pending.extend((x.node or x, levels) for x in item.actuals)
+            pending.extend((x.node or x, levels - 1) for x in item.actuals)
             pending.append((item.body, levels - 1))
         elif isinstance(item, Node):
             pending.extendleft((x.node or x, levels) for x in reversed(item.inputs))

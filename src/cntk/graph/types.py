@@ -21,6 +21,8 @@ INFERRED = -1
 #: A dimension that may differ from call to call.
 FREE = -3
 UNKNOWN_SHAPE: Shape = (-2,)
+#: The numbers by which CNTK knows data types. Its 0 is a type that is still to be inferred.
+DATA_TYPES: dict[int, DType] = {1: np.float32, 2: np.float64, 4: np.float16}
 
 
 class Type(NamedTuple):
@@ -38,8 +40,12 @@ class Type(NamedTuple):
         return f"[{', '.join(marks)}], [{' x '.join(dims)}]"
 
 
+def _dimension(n: Any) -> int:
+    return int(n) if isinstance(n, float | np.floating) and n.is_integer() else operator.index(n)
+
+
 def as_shape(shape: ShapeLike) -> Shape:
-    dims = tuple(map(operator.index, shape)) if isinstance(shape, Iterable) else (operator.index(shape),)
+    dims = tuple(map(_dimension, shape if isinstance(shape, Iterable) and getattr(shape, "ndim", 1) else [shape]))
     if dims != UNKNOWN_SHAPE and any(n < 0 and n not in (INFERRED, FREE) for n in dims):
         raise ValueError(f"the shape {dims} has a negative dimension")
     return dims
@@ -56,6 +62,8 @@ def fits(actual: Shape, declared: Shape) -> bool:
 
 def as_dtype(dtype: DTypeLike) -> DType:
     """One of the three float types. As in CNTK, the name "float" and the integer types mean float32."""
+    if isinstance(dtype, int) and dtype in DATA_TYPES:
+        return DATA_TYPES[dtype]
     try:
         given = np.dtype("float32" if isinstance(dtype, str) and dtype == "float" else dtype)
     except TypeError:

@@ -120,9 +120,9 @@ class Variable(Operand):
     def has_sequence_axis(self) -> bool:
         return any(axis.is_sequence_axis for axis in self.dynamic_axes)
 
-    def get_data_type(self) -> type:
-        """`dtype`, or `cntk_py.DataType_Unknown`."""
-        return self.dtype or object
+    def get_data_type(self) -> int:
+        """CNTK's number for `dtype`, such as `cntk_py.DataType_Float`."""
+        return next((number for number, dtype in types.DATA_TYPES.items() if dtype is self.dtype), 0)
 
     def as_variable(self) -> Variable:
         return self
@@ -154,8 +154,10 @@ class Stored(Variable):
     def _hold(self, kind: Kind, value: Any, shape: ShapeLike | None, dtype: DTypeLike | None, name: str) -> None:
         if dtype is None:
             dtype = value.dtype if isinstance(value, np.ndarray) else np.float32
-        precision = np.float32 if dtype is object else types.as_dtype(dtype)
-        dims = () if shape is None else types.as_shape(shape)
+        undecided = isinstance(dtype, int) and dtype == 0
+        precision = np.float32 if undecided else types.as_dtype(dtype)
+        filled = isinstance(value, Initializer) or np.isscalar(value)
+        dims = types.as_shape(shape) if filled and shape is not None else ()
         if isinstance(value, Initializer):
             self._initial = value.seeded()
         elif np.isscalar(value):
@@ -167,8 +169,7 @@ class Stored(Variable):
             self._storage.write(array)
         if types.FREE in dims:
             raise ValueError(f"a {kind.lower()} cannot have a free dimension, as the shape {dims} does")
-        undecided = dtype is object and self._storage is None
-        self._declare(kind, Type(dims, None if undecided else precision, (), kind == "Parameter"), name)
+        self._declare(kind, Type(dims, None if undecided and filled else precision, (), kind == "Parameter"), name)
 
     @classmethod
     def holding(cls, value: ir.Array, name: str = "", uid: str | None = None, literal: bool = False) -> Self:
@@ -199,6 +200,8 @@ class Stored(Variable):
         storage = ir.Storage(self.shape, types.compute_dtype(self.dtype))
         if isinstance(self._initial, Initializer):
             self._initial.fill(storage.edit())
+            if self.dtype is np.float16:
+                storage.write(storage.read().astype(np.float16))
         elif self._initial:
             storage.write(self._initial)
         # The first thread to finish wins. A lock could be left held by a fork.

@@ -82,7 +82,7 @@ def _read(variable: Variable, data: Any) -> Batch:
     if sparse.is_matrix(data):
         batch = _sparse_members(variable.shape, [data])
         return batch if len(variable.dynamic_axes) > 1 else Batch(batch.rows, batch.shape, batch.samples)
-    array = real_array(data)
+    array = _numbers(data, variable.shape)
     if not variable.dynamic_axes and fits(array.shape, variable.shape):
         return Batch(array, array.shape, None)
     outer, shape = _divide(array.shape, variable.shape, 2)
@@ -92,6 +92,12 @@ def _read(variable: Variable, data: Any) -> Batch:
     if len(variable.dynamic_axes) > 1:
         return Batch(rows, shape, 1, equal_lengths(1, len(rows)))
     return Batch(rows, shape, len(rows))
+
+
+def _numbers(data: Any, declared: Shape) -> Any:
+    """A flat list can only mean one number per sample, if that is all that a sample has."""
+    array = real_array(data)
+    return array[:, None] if declared == (1,) and array.ndim == 1 and len(array) != 1 else array
 
 
 def _divide(whole: Shape, declared: Shape, most: int) -> tuple[Shape, Shape]:
@@ -113,7 +119,7 @@ def _members(declared: Shape, members: list[Any]) -> Batch:
             continue
         if isinstance(member, Batch) or sparse.is_matrix(member):
             member = member.padded() if isinstance(member, Batch) else member.toarray()
-        array = real_array(member)
+        array = _numbers(member, declared)
         sequences.append(array if _divide(array.shape, declared, 1)[0] else array[None])
     shapes = {x.shape[1:] for x in sequences} or {tuple(max(n, 0) for n in declared)}
     if len(shapes) > 1:

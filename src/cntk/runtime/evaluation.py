@@ -12,7 +12,7 @@ import numpy as np
 from cntk import graph
 from cntk.device import DeviceDescriptor, cpu
 from cntk.graph import Node, Stored, Variable, edits
-from cntk.graph.nodes import sources
+from cntk.graph.nodes import resolved, sources
 from cntk.graph.types import compute_dtype
 from cntk.runtime.batches import Batch, copied, present
 from cntk.runtime.calls import Call
@@ -20,7 +20,7 @@ from cntk.runtime.conversion import as_batch
 from cntk.runtime.host import Tape
 from cntk.runtime.lowering import Lowering
 from cntk.runtime.memory import Memory
-from cntk.runtime.plans import Fetch, Plan
+from cntk.runtime.plans import Fetch, Plan, Request
 from reknit import ir
 
 Variables: TypeAlias = tuple[Variable, ...]
@@ -39,6 +39,8 @@ class BackPropState:
     edition: int
     tape: Tape
     roots: dict[Variable, Batch]
+    #: What `assign` is to write. As in CNTK, that waits for the backward pass.
+    deferred: dict[ir.Storage, ir.Array]
 
     def device(self) -> DeviceDescriptor:
         return cpu()
@@ -50,6 +52,7 @@ class Runner:
     def __init__(self, root: Node) -> None:
         self._root, self._memory = root, Memory()
         self._calls: dict[Any, Call] = {}
+        self._recordings: dict[Variables, tuple[Call, list[Stored], list[ir.Storage]]] = {}
 
     def _require_own(self, variables: Variables) -> None:
         nodes = graph.nodes_under(self._root, into_blocks=True)
@@ -58,16 +61,16 @@ class Runner:
             if x not in own:
                 raise ValueError(f"the {x.label} is not part of this function")
 
-    def _add(self, key: Any, roots: Variables, build: Callable[[Lowering], list[Fetch]], **options: Any) -> Call:
+    def _call(self, roots: Variables, build: Callable[[Lowering], Sequence[Request]], **options: Any) -> Call:
         self._require_own(roots)
         arguments = [x for x in graph.leaves(self._root) if not isinstance(x, Stored)]
-        return self._calls.setdefault(key, Call(roots, build, memory=self._memory, arguments=arguments, **options))
+        return Call(roots, build, memory=self._memory, arguments=arguments, **options)
 
-    def evaluation(self, outputs: Variables, packed: bool = False, training: bool = False) -> Call:
-        key = outputs, packed, training
-        return self._calls.get(key) or self._add(
-            key, outputs, lambda cx: [Fetch(x, None, packed) for x in outputs], training=training
-        )
+    def evaluation(self, outputs: Variables, packed: bool = False) -> Call:
+        key = outputs, packed
+        if key not in self._calls:
+            self._calls[key] = self._call(outputs, lambda cx: [Fetch(x, None, packed) for x in outputs])
+        return self._calls[key]
 
     def gradients(self, data: Any, root: Variable, wrt: Variables, outputs: Variables, packed: bool) -> list[Any]:
         """The gradients of the sum of `root`, and then the values of `outputs`, from a single program."""
@@ -78,23 +81,37 @@ class Runner:
 
         _require_gradients(wrt)
         key = root, wrt, outputs, packed
-        call = self._calls.get(key) or self._add(key, (root, *outputs, *wrt), build, training=True, watched=wrt)
-        return call.run(data)
+        if key not in self._calls:
+            self._calls[key] = self._call((root, *outputs, *wrt), build, training=True, watched=wrt)
+        return self._calls[key].run(data)
+
+    def _recording(self, fetched: Variables) -> tuple[Call, list[Stored], list[ir.Storage]]:
+        """The call for a forward pass, what it reads, and what its assignments are to write."""
+        reached = ir.postorder(fetched, sources)
+        targets = [resolved(x.node.inputs[0]) for x in reached if x.node and x.node.op_name == "Assign"]
+        assigned = list(dict.fromkeys(x.storage for x in targets if isinstance(x, Stored)))
+
+        def build(cx: Lowering) -> list[Request]:
+            cx.lower(fetched)
+            return [*(Fetch(x, packed=True) for x in fetched), *map(cx.updates.pop, assigned)]
+
+        return self._call(fetched, build, training=True), [x for x in reached if isinstance(x, Stored)], assigned
 
     def forward(self, data: Any, outputs: Variables, roots: Variables, packed: bool) -> tuple[BackPropState, list[Any]]:
         """Evaluates in training mode, so that `backward` can start from any of `roots`."""
         fetched = tuple(dict.fromkeys((*outputs, *roots)))
-        call = self.evaluation(fetched, packed=True, training=True)
+        if fetched not in self._recordings:
+            self._recordings[fetched] = self._recording(fetched)
+        call, stored, assigned = self._recordings[fetched]
         plan, arguments = call.prepare(data, self._memory)
-        if "stored" not in plan.derived:
-            plan.derived["stored"] = [x for x in ir.postorder(fetched, sources) if isinstance(x, Stored)]
-        arguments = [copied(x) for x in arguments]
+        arguments = list(map(copied, arguments))
         overwritten = {storage: storage.read().copy() for storage in plan.program.updates}
-        versions = {x: x.version for x in plan.derived["stored"] if x.literal or x.storage not in overwritten}
+        versions = {x: x.version for x in stored if not overwritten or x.literal or x.storage not in overwritten}
         tape = Tape()
-        batches = dict(zip(fetched, plan.run(arguments, self._memory, tape)))
-        kept = {x: batches[x]._replace(rows=None) for x in roots}
-        state = BackPropState(call, plan, arguments, overwritten, versions, edits.meaning, tape, kept)
+        results = plan.run(arguments, self._memory, tape)
+        batches, deferred = dict(zip(fetched, results)), dict(zip(assigned, results[len(fetched) :]))
+        kept = {x: Batch(None, *batches[x][1:]) for x in roots}
+        state = BackPropState(call, plan, arguments, overwritten, versions, edits.meaning, tape, kept, deferred)
         return state, [batches[x] if packed else present(batches[x], x.is_sparse) for x in outputs]
 
     def backward(self, state: BackPropState, seeds: Mapping[Variable, Any], wrt: Variables, packed: bool) -> list[Any]:
@@ -116,6 +133,8 @@ class Runner:
                 flat = batch.padded().ravel()
                 arguments += len(flat), flat
         results: list[Any] = plan.run(arguments, state.call.memory, Tape(state.tape))
+        for storage, value in state.deferred.items():
+            storage.write(value)
         return results
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -10,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from cntk.graph import Context, UserNode, Variable
-from cntk.graph.types import is_concrete
+from cntk.graph import FREE, Context, UserNode, Variable
+from cntk.graph.types import fits, is_concrete
 from cntk.runtime.batches import Batch, split
 from reknit import ir
 
@@ -20,11 +21,11 @@ class Tape:
     """What the user functions of one call returned. A later backward pass replays it, and so calls none twice."""
 
     def __init__(self, replayed: Tape | None = None) -> None:
-        self.results: dict[UserNode, list[tuple[Any, list[Any]]]] = defaultdict(list)
+        self.results: dict[UserNode, list[tuple[Any, list[Batch]]]] = defaultdict(list)
         self.replayed = replayed
         self.unwound: dict[UserNode, int] = defaultdict(int)
 
-    def record(self, node: UserNode, call: Callable[[], tuple[Any, list[Any]]]) -> list[Any]:
+    def record(self, node: UserNode, call: Callable[[], tuple[Any, list[Batch]]]) -> list[Batch]:
         steps = self.results[node]
         steps.append(self.replayed.results[node][len(steps)] if self.replayed else call())
         return steps[-1][1]
@@ -47,20 +48,53 @@ def _received(value: Any, type: ir.Type) -> Batch:
     return Batch(rows, rows.shape[1:], len(value), np.array([len(x) for x in value], np.int64))
 
 
-def _returned(batch: Batch) -> Any:
-    rows = batch.dense().copy()  # the tape outlives whatever the user does to the array
-    return rows if batch.lengths is None else split(rows, batch.lengths)
-
-
 def _output_type(cx: Context, node: UserNode, output: Variable, operands: list[ir.Node]) -> ir.Type:
     pairs = list(zip(node.inputs, operands))
     layout = next((x.layout for v, x in pairs if v.dynamic_axes == output.dynamic_axes), None) or cx.layout(output)
     if is_concrete(output.shape):
         return ir.Type(cx.dtype(output), output.shape, layout)
-    shape = next((x.shape for v, x in pairs if v.shape == output.shape), None)
-    if shape is None:
-        raise ValueError(f"an output with free dimensions needs an input of the same shape, {output.shape}")
-    return ir.Type(cx.dtype(output), shape, layout)
+    shapes = [x.shape for v, x in pairs if v.shape == output.shape]
+    shapes += [x.shape for v, x in pairs if fits(v.shape, output.shape)]
+    if not shapes:
+        raise ValueError(f"an output takes its free dimensions from an input, but none fits {output.shape}")
+    return ir.Type(cx.dtype(output), shapes[0], layout)
+
+
+def _host_call(
+    function: Callable[..., list[Batch]],
+    inputs: list[ir.Node],
+    types: list[ir.Type],
+    looped: bool,
+    rule: ir.HostRule | None = None,
+) -> list[ir.Node]:
+    """Calls a function of batches. In a loop all results cross as one, so that each is part of every step."""
+    joined = looped and len(types) > 1
+    sizes = [ir.product(type.shape) for type in types]
+    starts = list(itertools.accumulate(sizes, initial=0))
+
+    def call(*values: Any) -> list[Any]:
+        results = function(*(_received(value, x.type) for value, x in zip(values, inputs)))
+        for result, type in zip(results, types):
+            if not fits(result.shape, tuple(n if isinstance(n, int) else FREE for n in type.shape)):
+                raise ValueError(f"{label} returned samples of shape {result.shape}, not {type.shape}")
+        if joined:
+            rows = np.hstack([x.dense().reshape(x.samples, -1) for x in results])
+            results = [results[0]._replace(rows=rows)]
+        return [x.dense() if x.lengths is None else split(x.dense(), x.lengths) for x in results]
+
+    def parts(whole: ir.Node) -> list[Any]:
+        pieces = (ir.slice_axis(whole, 0, start, size) for start, size in zip(starts, sizes))
+        return [ir.cast(ir.reshape(x, type.shape), type.dtype) for x, type in zip(pieces, types)]
+
+    def joined_rule(given: list[Any], results: list[ir.Node], operands: list[ir.Node]) -> Sequence[ir.Node | None]:
+        assert rule
+        return rule(parts(given[0] or ir.full(0, results[0].type)), parts(results[0]), operands)
+
+    label = ir.origin.get()
+    if not joined:
+        return ir.host_call(call, inputs, types, rule)
+    whole = ir.Type(max(type.dtype for type in types), (starts[-1],), types[0].layout)
+    return parts(ir.host_call(call, inputs, [whole], rule and joined_rule)[0])
 
 
 def lower(cx: Context, node: UserNode, operands: list[ir.Node], looped: bool) -> list[ir.Node]:
@@ -68,15 +102,11 @@ def lower(cx: Context, node: UserNode, operands: list[ir.Node], looped: bool) ->
     types = [_output_type(cx, node, output, operands) for output in node.outputs]
     training = cx.training
 
-    def forward(*values: Any) -> list[Any]:
-        def call() -> tuple[Any, list[Any]]:
-            state, results = node.function._forward([_received(v, x.type) for v, x in zip(values, operands)], training)
-            return state, [_returned(result) for result in results]
-
-        return tape.get().record(node, call)
+    def forward(*batches: Batch) -> list[Batch]:
+        return tape.get().record(node, lambda: node.function._forward(batches, training))
 
     rule = functools.partial(_gradients, node, looped) if any(x.needs_gradient for x in node.outputs) else None
-    return ir.host_call(forward, operands, types, rule)
+    return _host_call(forward, operands, types, looped, rule)
 
 
 def _gradients(
@@ -89,18 +119,17 @@ def _gradients(
     # In a loop, the gradient of an operand that is the same in all steps comes frame by frame, to be summed.
     types = [x.type._replace(layout=results[0].layout) if looped else x.type for x in wanted.values()]
 
-    def backward(*values: Any) -> list[Any]:
-        batches = [_received(value, x.type) for value, x in zip(values, (*roots, *results, *wanted.values()))]
+    def backward(*batches: Batch) -> list[Batch]:
         if looped and batches[0].samples > (batches[0].count or 0):
             raise ValueError(f"the gradient of the {node.label} must flow around its recurrence")
         parts = node.function._backward(tape.get().state(node), batches[: len(roots)], list(wanted))
         found = []
         for part, operand in zip(parts, batches[2 * len(roots) :]):
             part = part or operand._replace(rows=np.zeros_like(operand.rows))
-            found.append(_returned(_per_frame(part, batches[0]) if looped else part))
+            found.append(_per_frame(part, batches[0]) if looped else part)
         return found
 
-    parts = dict(zip(wanted, ir.host_call(backward, [*roots, *results, *wanted.values()], types)))
+    parts = dict(zip(wanted, _host_call(backward, [*roots, *results, *wanted.values()], types, looped)))
     return [parts.pop(variable, None) for variable in node.inputs]
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from cntk import probes
 from cntk.graph import Axes, Node, Primitive, Shape, Stored, UserNode, Variable
 from cntk.graph.inference import cycle_order, explained, is_cycle, is_delayed
-from cntk.graph.nodes import link, sources
+from cntk.graph.nodes import link, resolved, sources
 from cntk.graph.types import UNKNOWN_SHAPE, compute_dtype
 from cntk.runtime import host, layouts
 from cntk.runtime.delays import Delays
@@ -119,8 +119,7 @@ class Lowering:
         return ir.random(count + int.from_bytes(digest), type)
 
     def assign(self, variable: Variable, value: ir.Node) -> None:
-        while linked := link(variable):
-            variable = linked
+        variable = resolved(variable)
         if not isinstance(variable, Stored):
             raise ValueError(f"only a parameter or constant can be assigned to, not the {variable.label}")
         storage = variable.storage
