@@ -5,7 +5,7 @@ import pytest
 from train import record
 
 import cntk as C
-from cntk.formats.dictionary import read_dictionary
+from cntk.formats.dictionary import read_dictionary, write_dictionary
 
 
 def train(trainer, minibatches):
@@ -110,3 +110,34 @@ def test_a_checkpoint_that_does_not_fit_changes_nothing(tmp_path):
         with pytest.raises(ValueError, match=f"cannot load '.*{name}"):
             trainer.restore_from_checkpoint(tmp_path / name)
     np.testing.assert_array_equal(train(trainer, minibatches[3:]), train(*record.regression("adam")))
+
+
+def entries(container):
+    for key in container if isinstance(container, dict) else range(len(container)):
+        yield container, key
+        if isinstance(container[key], dict | list):
+            yield from entries(container[key])
+
+
+def test_a_damaged_state_is_restored_or_refused_by_name(tmp_path):
+    path, rng = tmp_path / "model", np.random.RandomState(0)
+    trainer, minibatches = record.regression("adam")
+    train(trainer, minibatches)
+    trainer.save_checkpoint(path)
+    sound, refusals = (tmp_path / "model.ckp").read_bytes(), 0
+    damage = [None, -1, 2**63, 0.5, float("nan"), "text", [], {}, np.zeros(3, np.float32)]
+    for _ in range(100):
+        state = read_dictionary(sound)
+        places = list(entries(state["Learners"]))
+        container, key = places[rng.randint(len(places))]
+        container[key] = damage[rng.randint(len(damage))]
+        write_dictionary(state, tmp_path / "model.ckp")
+        trainer, _ = record.regression("adam")
+        before = record.weights(trainer)
+        try:
+            trainer.restore_from_checkpoint(path)
+        except ValueError as error:
+            refusals += 1
+            assert "model.ckp" in str(error) and trainer.total_number_of_samples_seen == 0
+            np.testing.assert_array_equal(record.weights(trainer), before)
+    assert refusals > 50

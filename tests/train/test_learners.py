@@ -173,6 +173,7 @@ def test_universal_and_user_learners_equal_sgd():
     class Descent(C.UserLearner):
         def update(self, gradient_values, training_sample_count, sweep_end):
             for w, gradient in gradient_values.items():
+                assert isinstance(gradient, np.ndarray if self.as_numpy else C.NDArrayView)
                 w.value = w.value - self.learning_rate() * gradient.asarray()
             return True
 
@@ -183,6 +184,7 @@ def test_universal_and_user_learners_equal_sgd():
     for make in (
         lambda p: C.sgd(p, per_sample(0.02)),
         lambda p: Descent(p, per_sample(0.02)),
+        lambda p: Descent(p, per_sample(0.02), as_numpy=False),
         lambda p: C.universal(descend, p),
     ):
         trainer, minibatches = record.regression("sgd")
@@ -191,4 +193,4 @@ def test_universal_and_user_learners_equal_sgd():
         assert all(trainer.train_minibatch(minibatch) for minibatch in minibatches)
         assert trainer.total_number_of_samples_seen == sum(record.SIZES)
         results.append(np.concatenate([w.value.ravel() for w in loss.parameters]))
-    np.testing.assert_allclose(results[1:], [results[0]] * 2, rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(results[1:], [results[0]] * 3, rtol=1e-5, atol=1e-6)

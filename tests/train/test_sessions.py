@@ -80,6 +80,24 @@ def test_the_last_checkpoint_holds_all_training(data_file, tmp_path, preserve_al
         np.testing.assert_array_equal(record.weights(restored), weights)
 
 
+def test_truncated_sequences_resume_exactly(tmp_path):
+    lines = [f"{n} |x {np.sin(n + t)} {t % 2} |y {np.cos(t)}\n" for n in range(5) for t in range(7 + 3 * n)]
+    (tmp_path / "data.ctf").write_text("".join(lines))
+
+    def train(name, samples):
+        x, y = C.sequence.input_variable(2), C.sequence.input_variable(1)
+        z = C.layers.Recurrence(C.layers.RNNStep(1, init=0.5))(x)
+        trainer = C.Trainer(z, C.squared_error(z, y), C.sgd(z.parameters, 0.1))
+        data = source(tmp_path / "data.ctf", truncation_length=3)
+        config = C.CheckpointConfig(tmp_path / name, (1, C.DataUnit.minibatch))
+        streams = {x: data.streams.x, y: data.streams.y}
+        C.training_session(trainer, data, 6, streams, max_samples=samples, checkpoint_config=config).train()
+        return record.weights(trainer)
+
+    train("stopped", 12)
+    np.testing.assert_array_equal(train("stopped", 48), train("whole", 48))
+
+
 def test_a_file_that_is_no_checkpoint_is_not_overwritten(data_file):
     before = data_file.read_bytes()
     with pytest.raises(ValueError, match=r"data\.ctf"):

@@ -1,6 +1,5 @@
 """Learners, which update parameters from gradients, and the schedules of their settings."""
 
-from cntk.learners.base import UserLearner
 from cntk.learners.factories import (
     adadelta,
     adagrad,
@@ -26,6 +25,7 @@ from cntk.learners.schedules import (
     training_parameter_schedule,
 )
 from cntk.learners.universal import universal
+from cntk.learners.user import UserLearner
 
 __all__ = [
     "IGNORE", "Learner", "UnitType", "UserLearner", "adadelta", "adagrad", "adam", "default_unit_gain_value",

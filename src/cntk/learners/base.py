@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 from cntk.graph import Parameter
 from cntk.learners.schedules import IGNORE, Schedule, whole_number
@@ -115,41 +115,3 @@ class LearnerBase:
 
     def _changed(self) -> None:
         """Called when anything but the count of samples may have moved a schedule."""
-
-
-class UserLearner(LearnerBase):
-    """A learner written in Python: subclass it and override `update`.
-
-    To have a trainer's checkpoints hold more than the rate and the counts, extend `create_checkpoint` and
-    `restore_from_checkpoint`. As in CNTK, gradients arrive as `NDArrayView`s whatever `as_numpy` says.
-    """
-
-    def __init__(self, parameters: Iterable[Parameter], lr_schedule: Schedule, as_numpy: bool = True) -> None:
-        super().__init__(parameters, lr_schedule)
-        self.as_numpy = as_numpy
-
-    def __disown__(self) -> Self:
-        return self
-
-    def parameters(self) -> tuple[Parameter, ...]:
-        """The parameters that this learner updates."""
-        return self._parameters
-
-    def update(self, gradient_values: dict[Parameter, Any], training_sample_count: int, sweep_end: bool) -> bool:
-        """Changes the parameters, given gradients summed over the minibatch. Returns False once learning has ended."""
-        raise NotImplementedError(f"{type(self).__name__} must override update()")
-
-    def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
-        if checkpoint:  # CNTK saves nothing for such a learner
-            super().restore_from_checkpoint(checkpoint)
-
-    def _update(self, gradients: dict[Parameter, Any], samples: int, sweep_end: bool) -> bool:
-        """What a trainer calls: `update`, and the counting that moves the schedule on."""
-        updated = self.update(gradients, samples, sweep_end)
-        if updated is not None and not updated:
-            return False
-        self._samples.write(self._samples.item() + samples)
-        self._minibatches.write(self._minibatches.item() + 1)
-        if sweep_end:
-            self.end_sweep()
-        return True

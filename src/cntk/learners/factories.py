@@ -57,16 +57,7 @@ def sgd(
     Every learner works in this order: clip `g` (each element, or without truncation each parameter's norm), add the
     L2 term, update, add noise, and shrink by the L1 term. The threshold and both weights are per sample.
     """
-    options = Options(
-        l1_regularization_weight,
-        l2_regularization_weight,
-        gaussian_noise_injection_std_dev,
-        gradient_clipping_threshold_per_sample,
-        gradient_clipping_with_truncation,
-        use_mean_gradient,
-        minibatch_size,
-        epoch_size,
-    )
+    options = Options.among(locals())
     return RuleLearner(parameters, rules.Sgd(), lr, options)
 
 
@@ -88,16 +79,7 @@ def momentum_sgd(
 
     `gain` is `1 - momentum` with `unit_gain`, and otherwise 1. Rows that a sparse gradient lacks stay still.
     """
-    options = Options(
-        l1_regularization_weight,
-        l2_regularization_weight,
-        gaussian_noise_injection_std_dev,
-        gradient_clipping_threshold_per_sample,
-        gradient_clipping_with_truncation,
-        use_mean_gradient,
-        minibatch_size,
-        epoch_size,
-    )
+    options = Options.among(locals())
     return RuleLearner(parameters, rules.Momentum(), lr, options, momentum, _gain(unit_gain))
 
 
@@ -116,16 +98,7 @@ def nesterov(
     epoch_size: int | None = None,
 ) -> Learner:
     """Like `momentum_sgd`, but looks ahead: `w -= momentum * v + gain * rate * g`."""
-    options = Options(
-        l1_regularization_weight,
-        l2_regularization_weight,
-        gaussian_noise_injection_std_dev,
-        gradient_clipping_threshold_per_sample,
-        gradient_clipping_with_truncation,
-        use_mean_gradient,
-        minibatch_size,
-        epoch_size,
-    )
+    options = Options.among(locals())
     return RuleLearner(parameters, rules.Nesterov(), lr, options, momentum, _gain(unit_gain))
 
 
@@ -147,16 +120,7 @@ def adadelta(
 
     Both means decay by `rho` in each step. Other arguments are as for `sgd`.
     """
-    options = Options(
-        l1_regularization_weight,
-        l2_regularization_weight,
-        gaussian_noise_injection_std_dev,
-        gradient_clipping_threshold_per_sample,
-        gradient_clipping_with_truncation,
-        use_mean_gradient,
-        minibatch_size,
-        epoch_size,
-    )
+    options = Options.among(locals())
     return RuleLearner(parameters, rules.AdaDelta(rho, epsilon), lr, options)
 
 
@@ -177,16 +141,7 @@ def adagrad(
 
     `need_ave_multiplier` rescales these factors to a mean of 1 in each parameter. Other arguments are as for `sgd`.
     """
-    options = Options(
-        l1_regularization_weight,
-        l2_regularization_weight,
-        gaussian_noise_injection_std_dev,
-        gradient_clipping_threshold_per_sample,
-        gradient_clipping_with_truncation,
-        use_mean_gradient,
-        minibatch_size,
-        epoch_size,
-    )
+    options = Options.among(locals())
     return RuleLearner(parameters, rules.AdaGrad(need_ave_multiplier), lr, options)
 
 
@@ -209,16 +164,7 @@ def fsadagrad(
 
     The mean square decays by `variance_momentum`. Other arguments are as for `momentum_sgd`.
     """
-    options = Options(
-        l1_regularization_weight,
-        l2_regularization_weight,
-        gaussian_noise_injection_std_dev,
-        gradient_clipping_threshold_per_sample,
-        gradient_clipping_with_truncation,
-        use_mean_gradient,
-        minibatch_size,
-        epoch_size,
-    )
+    options = Options.among(locals())
     return RuleLearner(parameters, rules.FsAdaGrad(), lr, options, momentum, _gain(unit_gain), variance_momentum)
 
 
@@ -244,16 +190,7 @@ def adam(
     As in `sgd`, a plain `lr` is divided by the number of samples, even though Adam's move does not grow with `g`. For
     the textbook's step size, pass `minibatch_size=IGNORE`. Other arguments are as for `momentum_sgd`.
     """
-    options = Options(
-        l1_regularization_weight,
-        l2_regularization_weight,
-        gaussian_noise_injection_std_dev,
-        gradient_clipping_threshold_per_sample,
-        gradient_clipping_with_truncation,
-        use_mean_gradient,
-        minibatch_size,
-        epoch_size,
-    )
+    options = Options.among(locals())
     return RuleLearner(
         parameters, rules.Adam(epsilon, adamax), lr, options, momentum, _gain(unit_gain), variance_momentum
     )
@@ -282,14 +219,5 @@ def rmsprop(
     A stride grows by `inc`, up to `max`, while its gradient keeps its sign, and otherwise shrinks by `dec`, down to
     `min`. Other arguments are as for `adagrad`.
     """
-    options = Options(
-        l1_regularization_weight,
-        l2_regularization_weight,
-        gaussian_noise_injection_std_dev,
-        gradient_clipping_threshold_per_sample,
-        gradient_clipping_with_truncation,
-        use_mean_gradient,
-        minibatch_size,
-        epoch_size,
-    )
+    options = Options.among(locals())
     return RuleLearner(parameters, rules.RmsProp(gamma, inc, dec, max, min, need_ave_multiplier), lr, options)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from cntk.learners.schedules import IGNORE, Schedule, ScheduleLike, learning_parameter_schedule, whole_number
 
 
 @dataclass
 class Options:
-    """The closing arguments of `sgd`, in its order."""
+    """The arguments that `sgd` has besides its parameters and rate."""
 
     l1: float
     l2: float
@@ -19,6 +21,20 @@ class Options:
     use_mean_gradient: bool | None
     minibatch_size: int | None
     epoch_size: int | None
+
+    @staticmethod
+    def among(arguments: Mapping[str, Any]) -> Options:
+        """From the arguments of a function that makes a learner. CNTK's signatures each spell all of these out."""
+        return Options(
+            l1=arguments["l1_regularization_weight"],
+            l2=arguments["l2_regularization_weight"],
+            noise=arguments["gaussian_noise_injection_std_dev"],
+            clipping_threshold=arguments["gradient_clipping_threshold_per_sample"],
+            truncate=arguments["gradient_clipping_with_truncation"],
+            use_mean_gradient=arguments["use_mean_gradient"],
+            minibatch_size=arguments["minibatch_size"],
+            epoch_size=arguments["epoch_size"],
+        )
 
     def __post_init__(self) -> None:
         for name, value in [

@@ -174,6 +174,6 @@ def _stack(storages: list[ir.Storage], dtype: ir.DType) -> ir.Array:
 
 def _unstack(saved: Any, storages: list[ir.Storage], parameter: Parameter) -> list[tuple[ir.Storage, Any]]:
     array, shape = np.asarray(saved, parameter.storage.dtype), _stacked_shape(storages)
-    if storages and array.shape != shape:
+    if array.shape != shape:
         raise ValueError(f"the saved state of the {parameter.label} has the shape {array.shape}, and not {shape}")
     return list(zip(storages, array.reshape(len(storages), *parameter.shape))) if storages else []

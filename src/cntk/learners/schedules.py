@@ -75,7 +75,7 @@ class Schedule:
         """The inverse of `serialize`."""
         # The first version has a unit instead of a size: 0 for samples, 1 for minibatches.
         size = 1 - dictionary["unit"] if dictionary["version"] == 1 else dictionary["ref_mb_size"]
-        ends, values = zip(*sorted((int(end), float(value)) for end, value in dictionary["schedule"].items()))
+        ends, values = zip(*sorted((int(end), _number(value)) for end, value in dictionary["schedule"].items()))
         return Schedule(values, ends, whole_number(dictionary["epoch_size"], "epoch_size")).meant_for(size)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cntk import graph, ops, runtime
+from cntk import graph, runtime
 from cntk.eval.criteria import Criterion
 from cntk.formats import checkpoints, files
 from cntk.graph import Axis, Variable
@@ -26,7 +26,8 @@ def saved_graph(outputs: Sequence[Variable], criteria: Sequence[Criterion]) -> g
             variables.append(criterion.value)
         if criterion.value.dynamic_axes:
             name = "aggregateLoss" if criterion is loss else "aggregateEvalMetric"
-            variables.append(ops.reduce_sum(criterion.value, Axis.all_axes(), name=name).output)
+            summing = {"axis": Axis.all_axes(), "reductionKeepDimensions": False, "reductionOpName": "Sum"}
+            variables += graph.build("ReduceElements", [criterion.value], summing, name).outputs
         elif criterion.counted is not criterion.value and (criterion in metrics or criterion.counted not in variables):
             variables.append(criterion.counted)
     return graph.Combine(variables)

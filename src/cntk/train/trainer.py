@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from cntk import graph, runtime
-from cntk.core import NDArrayView
 from cntk.device import DeviceDescriptor, require_cpu
 from cntk.eval.criteria import Criterion, Total, as_function, as_functions
 from cntk.eval.evaluator import Evaluator, Writers
@@ -16,6 +15,7 @@ from cntk.graph import Operand, Parameter, Variable
 from cntk.io import MinibatchData
 from cntk.learners import Learner, UserLearner
 from cntk.learners.base import scalar_storage
+from cntk.runtime.calls import inputs_of
 from cntk.train import checkpointing
 from cntk.train.configs import DataUnit
 from cntk.train.step import Step
@@ -58,8 +58,8 @@ class Trainer(Evaluator):
         self._criteria = [Criterion.of_loss(self._loss_function.output), *self._metrics]
         self._totals = [(scalar_storage(), scalar_storage()) for _ in self._criteria]
         self._memory = runtime.Memory()
-        self._calls: dict[tuple[tuple[Learner, ...], tuple[Variable, ...]], runtime.Call] = {}
-        self._usual_call = self._call(self._learners, ())
+        self._calls: dict[tuple[tuple[Learner, ...], tuple[Operand, ...]], runtime.Call] = {}
+        self._usual_call = self._add_call(self._learners, ())
 
     # Training
 
@@ -90,44 +90,41 @@ class Trainer(Evaluator):
             is_sweep_end = _ends_sweep(arguments)
 
         running = self._learners
+        keys: tuple[Operand, ...] = ()
         for learner in running:
             if not (learner.is_steady or learner.prepare()):
                 running = tuple(other for other in running if other is not learner)
         if outputs is None and running is self._learners:
-            keys, results = None, self._usual_call.run(arguments)
+            results = self._usual_call.run(arguments)
         else:
-            keys = [outputs] if isinstance(outputs, Operand) else list(outputs or ())
-            results = self._call(running, tuple(key.as_variable() for key in keys)).run(arguments)
+            keys = (outputs,) if isinstance(outputs, Operand) else tuple(outputs or ())
+            results = (self._calls.get((running, keys)) or self._add_call(running, keys)).run(arguments)
 
         updated = running != ()
         if is_sweep_end:
             for learner in running:
                 learner.end_sweep()
         if self._user_learners:
-            updated |= self._run_user_learners(results[len(keys or ()) :], bool(is_sweep_end))
+            updated |= self._run_user_learners(results[len(keys) :], bool(is_sweep_end))
         if self._writers:
             self._report()
         return (updated, dict(zip(keys, results))) if keys else updated
 
-    def _call(self, learners: tuple[Learner, ...], fetched: tuple[Variable, ...]) -> runtime.Call:
-        call = self._calls.get((learners, fetched))
-        if call is None:
-            gradients = [parameter for learner in self._user_learners for parameter in learner._parameters]
-            step = Step(self._criteria, self._totals, learners, fetched, gradients)
-            inputs = [*self._inputs, *(x for x in graph.leaves(graph.Combine(fetched)) if x.is_input)]
-            call = runtime.Call(
-                step.roots, step.build, training=True, memory=self._memory, arguments=list(dict.fromkeys(inputs))
-            )
-            if len(self._calls) == _MOST_STEPS:
-                del self._calls[next(iter(self._calls))]
-            self._calls[learners, fetched] = call
+    def _add_call(self, learners: tuple[Learner, ...], outputs: tuple[Operand, ...]) -> runtime.Call:
+        fetched = [as_function(output, "each of outputs").output for output in outputs]
+        gradients = [parameter for learner in self._user_learners for parameter in learner._parameters]
+        step = Step(self._criteria, self._totals, learners, fetched, gradients)
+        inputs = list(dict.fromkeys([*self._inputs, *inputs_of(fetched)]))
+        call = runtime.Call(step.roots, step.build, training=True, memory=self._memory, arguments=inputs)
+        if len(self._calls) == _MOST_STEPS:
+            del self._calls[next(iter(self._calls))]
+        self._calls[learners, outputs] = call
         return call
 
     def _run_user_learners(self, gradients: list[Any], sweep_end: bool) -> bool:
-        views = (NDArrayView.from_dense(gradient, borrow=True) for gradient in gradients)
-        updated = False
+        remaining, updated = iter(gradients), False
         for learner in self._user_learners:
-            own = {parameter: next(views) for parameter in learner._parameters}
+            own = {parameter: next(remaining) for parameter in learner._parameters}
             updated |= learner._update(own, self.previous_minibatch_sample_count, sweep_end)
         return updated
 
