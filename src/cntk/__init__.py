@@ -4,7 +4,7 @@
 
 import numpy as np
 
-from cntk import cntk_py, debugging, internal, layers, logging, random, tensor
+from cntk import cntk_py, debugging, internal, layers, logging, misc, random, tensor
 from cntk.axis import Axis
 from cntk.cntk_py import FreeDimension, InferredDimension
 from cntk.core import *

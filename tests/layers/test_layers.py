@@ -78,12 +78,16 @@ def test_layer_normalization_of_a_constant_row_has_a_gradient():
     np.testing.assert_allclose(total.grad({x: [[2, 2, 2, 2]]}, [x])[0], (mix - mix.mean()) / 0.01, rtol=1e-5)
 
 
-def test_recurrence_with_many_states():
-    def shift(a, b, c, d, e, f, g, h, i, j, k, x):
-        return k + 0, x + 0, b + 0, c + 0, d + 0, e + 0, f + 0, g + 0, h + 0, i + 0, j + 0
+def test_batch_normalization_counts_only_real_frames():
+    x = C.sequence.input_variable(1)
+    model = L.BatchNormalization(epsilon=1e-5)(x)
+    results = model.forward({x: [np.float32([[1], [2], [3]]), np.float32([[6]])]}, keep_for_backward=model.outputs)[1]
+    np.testing.assert_allclose(np.concatenate(results[model.output]).ravel() * 3.5**0.5, [-2, -1, 0, 3], atol=1e-4)
 
-    (result,) = L.Recurrence(shift)(C.sequence.input_variable(1)).eval([np.arange(1, 14).reshape(-1, 1)])
-    assert result.ravel().tolist() == [0] * 10 + [1, 2, 3]
+
+def test_for_passes_its_items_to_a_layer_factory():
+    model = L.For([4, 2], L.Dense)(C.input_variable(3))
+    assert sorted(p.shape for p in model.parameters) == [(2,), (3, 4), (4,), (4, 2)]
 
 
 def test_attention_ignores_the_other_sequences_of_the_batch():

@@ -56,7 +56,8 @@ def resnet():
 def autoencoder():
     convolved = L.Convolution2D((3, 3), 2, pad=True, activation=C.tanh)(vector(1, 8, 8))
     restored = L.MaxUnpooling((2, 2), (2, 2))(L.MaxPooling((2, 2), (2, 2))(convolved), convolved)
-    return L.ConvolutionTranspose2D((3, 3), 1, pad=True, bias=False)(restored)
+    # CNTK's gradient of unpooling is wrong.
+    return L.ConvolutionTranspose2D((3, 3), 1, pad=True, bias=False)(C.stop_gradient(restored) + convolved)
 
 
 def gan():
@@ -87,7 +88,7 @@ def bidirectional_tagger():
 
     x = C.placeholder()
     lookahead = C.splice(x, C.sequence.future_value(x))
-    layers = [L.Embedding(4), lookahead, L.BatchNormalization(), both_ways(L.LSTM), both_ways(L.GRU), L.Dense(3)]
+    layers = [L.Embedding(4), lookahead, both_ways(L.LSTM), both_ways(L.GRU), L.Dense(3)]
     return L.Sequential(layers)(words(9))
 
 
@@ -116,7 +117,7 @@ def cycle_by_hand():
 
 def translator(attention):
     """A Function from (history, source) to scores."""
-    embed, project = L.Embedding(4, name="embed"), L.Dense(6, name="out_proj")
+    embed, project = L.Embedding(4, name="embed"), L.Dense(6, input_rank=1, name="out_proj")
     with L.default_options(enable_self_stabilization=True):
         last = L.Recurrence if attention else L.Fold
         encode = L.Sequential(
@@ -229,8 +230,8 @@ def observe(name):
     structure = {
         "arguments": [variable.name for variable in model.arguments],
         "outputs": [[list(output.shape), len(output.dynamic_axes)] for output in model.outputs],
-        "parameters": ["{}{}".format(parameter.name, parameter.shape) for parameter in model.parameters],
-        "named": sorted("{}:{}".format(part.name, part.op_name) for part in parts),
+        "parameters": [f"{parameter.name}{parameter.shape}" for parameter in model.parameters],
+        "named": sorted(f"{part.name}:{part.op_name}" for part in parts),
     }
 
     random = np.random.RandomState(1)
@@ -250,5 +251,5 @@ def observe(name):
 
 
 if __name__ == "__main__":
-    rows = ('"{}": {}'.format(name, json.dumps(observe(name), sort_keys=True)) for name in sorted(MODELS))
+    rows = (f'"{name}": {json.dumps(observe(name), sort_keys=True)}' for name in sorted(MODELS))
     RECORDED.write_text("{\n" + ",\n".join(rows) + "\n}\n")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import pdb
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
 import numpy as np
@@ -91,28 +91,31 @@ class _Session:
 
 
 class _DebugNode(UserFunction):
-    """Passes a value on and its gradient back, and shows both to the session as those of `part`."""
+    """Passes its first input on and the gradient back, and shows both to the session as those of `part`."""
 
     PROMPT_FORWARD, PROMPT_BACKWARD = _PROMPT.format("forward"), _PROMPT.format("backward")
 
-    def __init__(self, value: Variable, part: Function | Variable, session: _Session) -> None:
-        super().__init__([value])
+    def __init__(self, inputs: Sequence[Variable], part: Function | Variable, session: _Session) -> None:
+        super().__init__(inputs)
         self.part, self.session = part, session
 
     def infer_outputs(self) -> list[Variable]:
-        (value,) = self.inputs
+        value = self.inputs[0]
         return [ops.output_variable(value.shape, value.dtype, value.dynamic_axes, value.needs_gradient)]
 
-    def clone(self, cloned_inputs: list[Variable]) -> _DebugNode:
-        return _DebugNode(cloned_inputs[0], self.part, self.session)
+    def clone(self, cloned_inputs: Sequence[Variable]) -> _DebugNode:  # type: ignore[override]
+        return _DebugNode(cloned_inputs, self.part, self.session)
 
-    def forward(self, argument: Any, device: object = None, outputs_to_retain: object = None) -> tuple[None, Any]:
-        self.session.reach("forward", argument, self.part)
-        return None, argument
+    def forward(self, values: Any, *unused: object) -> tuple[None, Any]:
+        value = values[0] if len(self.inputs) > 1 else values
+        self.session.reach("forward", value, self.part)
+        return None, value
 
-    def backward(self, state: None, root_gradients: Any) -> Any:
-        self.session.reach("backward", root_gradients, self.part)
-        return root_gradients
+    def backward(self, state: None, gradient: Any, gradients: Any = None) -> Any:  # type: ignore[override]
+        self.session.reach("backward", gradient, self.part)
+        if gradients:
+            gradients[self.inputs[0]] = gradient
+        return gradient
 
 
 def debug_model(
@@ -126,17 +129,18 @@ def debug_model(
     Commands come from `in_stream` and answers go to `out_stream`, by default the standard ones. `help` lists them.
     """
     root = graph.clone(graph.Combine(model.outputs, model.name), "share", {x: x for x in model.arguments})
-    nodes = graph.nodes_under(root)
-    names = {part.name for part in (*nodes, *graph.leaves(root))}
+    names = {part.name for part in graph.search(root, lambda part: True)}
     session = _Session(names, in_stream or sys.stdin, out_stream or sys.stdout, exit_func)
 
     @functools.cache
     def stop_at(value: Variable) -> Variable:
         if value.is_sparse:
             return value
-        return _DebugNode(value, value.owner if value.is_output else value, session).node.outputs[0]
+        # A trainer asks only for the gradients of parameters. Taking those too gets an input's gradient computed.
+        extra = model.parameters if value.is_input and value.needs_gradient else ()
+        return _DebugNode([value, *extra], value.owner if value.is_output else value, session).output
 
-    for node in nodes:
+    for node in graph.nodes_under(root):
         own = len(node.inputs) - len(node.actuals) if isinstance(node, graph.Block) else 0
         node.inputs[own:] = map(stop_at, node.inputs[own:])
     return Function.of(root)

@@ -9,13 +9,24 @@ from typing import NoReturn
 
 from cntk import ops
 from cntk.functions import BlockFunction, Function
-from cntk.layers.common import GLOROT, INFERRED, Init, Layer, Operand, Shape, as_tuple, option, takes_options
+from cntk.layers.common import (
+    GLOROT,
+    INFERRED,
+    SIGMOID,
+    TANH,
+    ZERO,
+    Init,
+    Layer,
+    Operand,
+    Shape,
+    as_tuple,
+    identity,
+    option,
+    takes_options,
+)
 from cntk.variables import Parameter, Variable
 
 __all__ = ["GRU", "LSTM", "ForwardDeclaration", "RNNStep", "RNNUnit", "Stabilizer", "UntestedBranchError", "identity"]
-
-#: The layer that returns its input.
-identity = Function(lambda keep: ops.combine([keep]))
 
 
 def UntestedBranchError(name: str) -> NoReturn:
@@ -87,10 +98,10 @@ class _Cell:
 def LSTM(
     shape: Shape,
     cell_shape: Shape | None = None,
-    activation: Layer = option(ops.tanh),
+    activation: Layer = TANH,
     use_peepholes: bool = option(False),
     init: Init = GLOROT,
-    init_bias: Init = option(0),
+    init_bias: Init = ZERO,
     enable_self_stabilization: bool = option(False),
     name: str = "",
 ) -> Function:
@@ -121,9 +132,9 @@ def LSTM(
 def GRU(
     shape: Shape,
     cell_shape: Shape | None = None,
-    activation: Layer = option(ops.tanh),
+    activation: Layer = TANH,
     init: Init = GLOROT,
-    init_bias: Init = option(0),
+    init_bias: Init = ZERO,
     enable_self_stabilization: bool = option(False),
     name: str = "",
 ) -> Function:
@@ -152,9 +163,9 @@ def GRU(
 def RNNStep(
     shape: Shape,
     cell_shape: Shape | None = None,
-    activation: Layer = option(ops.sigmoid),
+    activation: Layer = SIGMOID,
     init: Init = GLOROT,
-    init_bias: Init = option(0),
+    init_bias: Init = ZERO,
     enable_self_stabilization: bool = option(False),
     name: str = "",
 ) -> Function:
@@ -173,9 +184,9 @@ def RNNStep(
 def RNNUnit(
     shape: Shape,
     cell_shape: Shape | None = None,
-    activation: Layer = option(ops.sigmoid),
+    activation: Layer = SIGMOID,
     init: Init = GLOROT,
-    init_bias: Init = option(0),
+    init_bias: Init = ZERO,
     enable_self_stabilization: bool = option(False),
     name: str = "",
 ) -> Function:

@@ -7,7 +7,6 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import ParamSpec, TypeAlias, TypeVar, cast
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from cntk import ops
@@ -20,6 +19,7 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 Shape: TypeAlias = int | Sequence[int]
+Flags: TypeAlias = bool | Sequence[bool]
 Init: TypeAlias = Initializer | ArrayLike
 Operand: TypeAlias = Function | Variable
 #: A Function, or a Python function that builds one from its operands.
@@ -27,6 +27,8 @@ Layer: TypeAlias = Callable[..., Function]
 
 #: One dimension whose size is taken from the layer's input.
 INFERRED = (-1,)
+#: The layer that returns its input.
+identity = Function(lambda keep: ops.combine([keep]))
 
 
 def option(value: T) -> T:
@@ -34,7 +36,13 @@ def option(value: T) -> T:
     return cast(T, default_override_or(value))
 
 
+# The defaults that several layers have.
 GLOROT: Init = option(glorot_uniform())
+LINEAR: Layer = option(identity)
+TANH: Layer = option(ops.tanh)
+SIGMOID: Layer = option(ops.sigmoid)
+UNPADDED: Flags = option(False)
+ZERO: float = option(0)
 
 
 def takes_options(factory: Callable[P, T]) -> Callable[P, T]:
@@ -69,18 +77,14 @@ def with_ranks(init: Init, **ranks: int) -> Init:
     """Tells a random initializer which axes of its parameter are outputs and which a filter."""
     if init is None:
         raise ValueError("init must be a number, an array or an initializer, not None")
-    return (
-        init
-        if np.isscalar(init) or isinstance(init, np.ndarray | list | tuple)
-        else initializer_with_rank(init, **ranks)
-    )
+    return initializer_with_rank(init, **ranks) if isinstance(init, Initializer) else init
 
 
 def finish(value: Function, bias: Variable | None, activation: Layer | None) -> Function:
     """Adds the bias and applies the activation, each if there is one."""
     if bias is not None:
         value = value + bias
-    return value if activation is None else activation(value)
+    return value if activation is None or activation is identity else activation(value)
 
 
 def as_function(layer: Callable[..., object]) -> Function:

@@ -7,8 +7,12 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias, TypeVar, overload
 
 from cntk.functions import Function
-from cntk.layers.blocks import identity
-from cntk.layers.common import Layer, Operand, named
+from cntk.layers.common import (
+    Layer,
+    Operand,
+    identity,
+    named,
+)
 
 __all__ = ["For", "ResNetBlock", "Sequential", "SequentialClique"]
 
@@ -36,9 +40,9 @@ def Sequential(layers: Stage, name: str = "") -> Stage:
 
 def For(what_range: Iterable[object], constructor: Callable[..., Stage], name: str = "") -> Function:
     """`Sequential` of a new layer for each item of `what_range`, made by `constructor(item)` or `constructor()`."""
-    if isinstance(constructor, Function) or not callable(constructor):
+    if not inspect.isroutine(constructor):
         raise ValueError("For: constructor must be a Python function that makes a layer, such as `lambda: Dense(8)`")
-    takes_item = bool(inspect.getfullargspec(constructor).args)
+    takes_item = bool(inspect.signature(constructor).parameters)
     return Sequential([constructor(item) if takes_item else constructor() for item in what_range], name)
 
 

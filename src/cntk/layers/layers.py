@@ -8,18 +8,29 @@ from numpy.typing import ArrayLike
 from cntk import ops
 from cntk.default_options import get_default_override, is_default_override
 from cntk.functions import BlockFunction, Function
-from cntk.layers.blocks import identity
-from cntk.layers.common import GLOROT, INFERRED, Init, Layer, Shape, as_tuple, finish, option, takes_options, with_ranks
-from cntk.layers.convolutions import (
-    Convolution,
+from cntk.layers.common import (
+    GLOROT,
+    INFERRED,
+    LINEAR,
+    ZERO,
+    Init,
+    Layer,
+    Shape,
+    as_tuple,
+    finish,
+    identity,
+    option,
+    takes_options,
+    with_ranks,
+)
+from cntk.layers.convolutions import Convolution, ConvolutionTranspose, SequentialConvolution
+from cntk.layers.fixed_ranks import (
     Convolution1D,
     Convolution2D,
     Convolution3D,
-    ConvolutionTranspose,
     ConvolutionTranspose1D,
     ConvolutionTranspose2D,
     ConvolutionTranspose3D,
-    SequentialConvolution,
 )
 from cntk.layers.pools import AveragePooling, GlobalAveragePooling, GlobalMaxPooling, MaxPooling, MaxUnpooling
 from cntk.ops.building import AUTO_SEED
@@ -53,12 +64,12 @@ __all__ = [
 @takes_options
 def Dense(
     shape: Shape,
-    activation: Layer | None = option(identity),
+    activation: Layer | None = LINEAR,
     init: Init = GLOROT,
     input_rank: int | None = None,
     map_rank: int | None = None,
     bias: bool = option(True),
-    init_bias: Init = option(0),
+    init_bias: Init = ZERO,
     name: str = "",
 ) -> Function:
     """`activation(x @ W + b)`, with `W` of shape (*inputs, *shape) and `b` of `shape`.
@@ -93,7 +104,7 @@ def Embedding(
 def Dropout(
     dropout_rate: float | None = None, keep_prob: float | None = None, seed: int = AUTO_SEED, name: str = ""
 ) -> Function:
-    """While training, zeroes each element with probability `dropout_rate`, or `1 - keep_prob`, and scales up the rest."""
+    """In training, zeroes each element with probability `dropout_rate` or `1 - keep_prob`, and scales up the rest."""
     if dropout_rate is not None and keep_prob is None:
         rate = dropout_rate
     elif keep_prob is not None and dropout_rate is None:
@@ -106,7 +117,7 @@ def Dropout(
 
 
 @takes_options
-def Activation(activation: Layer | None = option(identity), name: str = "") -> Function:
+def Activation(activation: Layer | None = LINEAR, name: str = "") -> Function:
     """`activation(x)`, as a layer of its own."""
     return BlockFunction("Activation", name)(lambda x: (activation or identity)(x))
 

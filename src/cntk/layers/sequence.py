@@ -11,7 +11,15 @@ from numpy.typing import ArrayLike
 
 from cntk import ops
 from cntk.functions import BlockFunction, Function
-from cntk.layers.common import Layer, Operand, as_function, named, option, takes_options
+from cntk.layers.common import (
+    ZERO,
+    Layer,
+    Operand,
+    as_function,
+    named,
+    option,
+    takes_options,
+)
 from cntk.ops import sequence
 from cntk.variables import Constant, Variable
 
@@ -21,7 +29,7 @@ State: TypeAlias = Operand | ArrayLike | None
 #: Takes the previous states and a frame, and gives the new states.
 Step: TypeAlias = Callable[..., Operand | tuple[Operand, ...]]
 
-#: CNTK's names for the first states among `RecurrenceFrom`'s arguments.
+#: The names of `RecurrenceFrom`'s arguments, one for each state that a step may have.
 _STATE_NAMES = "hcabdefgij"
 
 
@@ -41,6 +49,8 @@ def _checked_step(step_function: Step) -> Function:
             f"a step function takes its states and then the input, and returns as many states; "
             f"this one takes {states} and returns {len(step.outputs)}"
         )
+    if states > len(_STATE_NAMES):
+        raise ValueError(f"a step function may have {len(_STATE_NAMES)} states, not {states}; splice some together")
     return step
 
 
@@ -54,7 +64,7 @@ def _scan(step: Function, initial: Sequence[Operand], x: Operand, go_backwards: 
 
 
 @takes_options
-def Delay(T: int = 1, initial_state: State = option(0), name: str = "") -> Function:
+def Delay(T: int = 1, initial_state: State = ZERO, name: str = "") -> Function:
     """The frame `T` steps earlier, or later if `T` is negative. Beyond the sequence's ends it is `initial_state`."""
     outside = _as_operand(initial_state)
     return BlockFunction("Delay", name)(lambda x: sequence.delay(x, outside, T))
@@ -80,7 +90,7 @@ def PastValueWindow(window_size: int, axis: int, go_backwards: bool = option(Fal
 def Recurrence(
     step_function: Step,
     go_backwards: bool = option(False),
-    initial_state: State | tuple[State, ...] = option(0),
+    initial_state: State | tuple[State, ...] = ZERO,
     return_full_state: bool = False,
     name: str = "",
 ) -> Function:
@@ -107,8 +117,8 @@ def RecurrenceFrom(
     def recurrence_from(*arguments: Variable) -> Function:
         return _scan(step, arguments[:-1], arguments[-1], go_backwards, return_full_state)
 
-    names = [_STATE_NAMES[i : i + 1] or f"state{i}" for i in range(len(step.outputs))]
-    parameters = [inspect.Parameter(key, inspect.Parameter.POSITIONAL_OR_KEYWORD) for key in (*names, "x")]
+    names = _STATE_NAMES[: len(step.outputs)] + "x"
+    parameters = [inspect.Parameter(key, inspect.Parameter.POSITIONAL_OR_KEYWORD) for key in names]
     vars(recurrence_from)["__signature__"] = inspect.Signature(parameters)
     return named(Function(recurrence_from), name)
 
@@ -117,7 +127,7 @@ def RecurrenceFrom(
 def Fold(
     folder_function: Step,
     go_backwards: bool = option(False),
-    initial_state: State | tuple[State, ...] = option(0),
+    initial_state: State | tuple[State, ...] = ZERO,
     return_full_state: bool = False,
     name: str = "",
 ) -> Function:

@@ -7,7 +7,8 @@ import warnings
 from cntk import ops
 from cntk.functions import Function
 from cntk.layers.blocks import Stabilizer
-from cntk.layers.common import GLOROT, Init, Operand, named, option, takes_options
+from cntk.layers.common import GLOROT, Init, Layer, Operand, named, option, takes_options
+from cntk.layers.higher_order_layers import Sequential
 from cntk.layers.layers import Dense
 from cntk.layers.sequence import PastValueWindow
 from cntk.ops import sequence
@@ -37,24 +38,27 @@ def AttentionModel(
     if attention_span is not None and attention_span <= 0:
         raise ValueError(f"AttentionModel: attention_span must be positive, but is {attention_span}")
 
-    to_key, to_query, to_score = (
-        Stabilizer(4, enable_self_stabilization) >> Dense(size, init=init, input_rank=1, bias=False)
-        for size in (attention_dim, attention_dim, 1)
-    )
-    stabilize = Stabilizer(4, enable_self_stabilization)
+    def stabilizer() -> Layer:
+        return Stabilizer(enable_self_stabilization=enable_self_stabilization)
+
+    def projection(size: int) -> Layer:
+        return Sequential([stabilizer(), Dense(size, init=init, input_rank=1, bias=False)])
+
+    to_key, to_query, to_score = projection(attention_dim), projection(attention_dim), projection(1)
+    stabilize = stabilizer()
 
     def scores(memory: Operand, decoded: Operand) -> Function:
         keys = sequence.broadcast_as(to_key(memory), decoded)
         return to_score(ops.tanh(to_query(decoded) + keys))
 
-    def recall(memory: Operand, masked_scores: Function, axis: int) -> Function:
-        weights = ops.alias(ops.softmax(masked_scores, axis=axis), name="attention_weights")
-        return ops.reduce_sum(weights * sequence.broadcast_as(memory, weights), axis=axis)
+    def weigh(masked_scores: Function, axis: int) -> Function:
+        return ops.alias(ops.softmax(masked_scores, axis=axis), name="attention_weights")
 
     def over_sequence(encoder_hidden_state: Variable, decoder_hidden_state: Variable) -> Function:
         memory, valid = sequence.unpack(encoder_hidden_state, 0).outputs  # (frames, size) and (frames,)
         mask = sequence.broadcast_as(ops.reshape(valid, (1,), 1), decoder_hidden_state)
-        context = recall(memory, ops.element_select(mask, scores(memory, decoder_hidden_state), -1e30), 0)
+        weights = weigh(ops.element_select(mask, scores(memory, decoder_hidden_state), -1e30), 0)
+        context = ops.reduce_sum(weights * sequence.broadcast_as(memory, weights), axis=0)
         return stabilize(ops.reshape(context, (), 0, 1))
 
     if attention_span is None or attention_axis is None:
@@ -66,6 +70,7 @@ def AttentionModel(
     def over_window(h_enc: Variable, h_dec: Variable) -> Function:
         memory, valid = window(h_enc).outputs
         penalty = (sequence.broadcast_as(valid, h_dec) - 1) * 50
-        return stabilize(recall(memory, scores(memory, h_dec) + penalty, attention_axis))
+        weights = weigh(scores(memory, h_dec) + penalty, attention_axis)
+        return stabilize(ops.reduce_sum(sequence.broadcast_as(memory, h_dec) * weights, axis=attention_axis))
 
     return named(Function(over_window), name)
