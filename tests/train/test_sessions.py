@@ -75,7 +75,8 @@ def test_the_last_checkpoint_holds_all_training(data_file, tmp_path, preserve_al
     for samples in (28, 48):
         weights = Run(data_file).train(max_samples=samples, checkpoint_config=config)
         restored = Run(data_file).trainer
-        restored.restore_from_checkpoint(tmp_path / "model")
+        state = restored.restore_from_checkpoint(tmp_path / "model")
+        assert state["TrainingMinibatchSource"] == {"minibatchSourcePosition": samples}  # all that CNTK can read
         assert restored.total_number_of_samples_seen == samples
         np.testing.assert_array_equal(record.weights(restored), weights)
 

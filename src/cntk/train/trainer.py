@@ -78,16 +78,15 @@ class Trainer(Evaluator):
         # For a small model these lines are a large part of the step, so each asks the cheapest question first.
         if device is not None:
             require_cpu(device)
-        if isinstance(arguments, dict):
-            if not arguments and self._inputs:
-                self._totals[0][1].write(0)
-                return (False, {}) if outputs else False
-            if is_sweep_end is None:
-                for value in arguments.values():
-                    if isinstance(value, MinibatchData) and value.sweep_end:
-                        is_sweep_end = True
-        elif is_sweep_end is None:
-            is_sweep_end = _ends_sweep(arguments)
+        data = arguments[0] if type(arguments) is tuple and arguments else arguments  # without the sequence starts
+        values = data.values() if isinstance(data, dict) else (data,)
+        if not values and self._inputs:
+            self._totals[0][1].write(0)
+            return (False, {}) if outputs else False
+        if is_sweep_end is None:
+            for value in values:
+                if isinstance(value, MinibatchData) and value.sweep_end:
+                    is_sweep_end = True
 
         running = self._learners
         keys: tuple[Operand, ...] = ()
@@ -215,13 +214,6 @@ class Trainer(Evaluator):
         if unit == DataUnit.sweep:
             return max([learner.total_number_of_sweeps_seen() for learner in self._parameter_learners])
         return self.total_number_of_samples_seen
-
-
-def _ends_sweep(arguments: Any) -> bool:
-    """For data that is bare, or comes with sequence starts."""
-    data = arguments[0] if isinstance(arguments, tuple) and arguments else arguments
-    values = data.values() if isinstance(data, Mapping) else [data]
-    return any(isinstance(value, MinibatchData) and value.sweep_end for value in values)
 
 
 def _check_learners(learners: Sequence[Learner | UserLearner], leaves: set[Variable]) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from cntk.debugging.profiler import enable_profiler
 from cntk.device import DeviceDescriptor, require_cpu
 from cntk.formats import checkpoints, files
+from cntk.io import MinibatchSource
 from cntk.learners.schedules import Schedule
 from cntk.train.configs import (
     CheckpointConfig,
@@ -31,6 +32,7 @@ __all__ = [
 ]  # fmt: skip
 
 _SOURCE_KEY = "TrainingMinibatchSource"
+_EXACT_KEY = "ExactSourcePosition"
 _VALIDATION_KEY = "PendingCrossValidation"
 
 
@@ -147,7 +149,10 @@ class TrainingSession:
         enable_profiler()
 
     def _save(self, name: str) -> None:
-        state: dict[str, Any] = {_SOURCE_KEY: self._feed.source.get_checkpoint_state()}
+        position = self._feed.source.get_checkpoint_state()
+        state: dict[str, Any] = {_SOURCE_KEY: position}
+        if isinstance(self._feed.source, MinibatchSource):  # CNTK's readers refuse any entry that is not a count
+            state = {_SOURCE_KEY: {k: v for k, v in position.items() if isinstance(v, int)}, _EXACT_KEY: position}
         # A callback may change the rate or stop training, so a resumed run must not skip one that is due.
         if self._validating.frequency and self._periods(self._validating) != self._validating.index:
             state[_VALIDATION_KEY] = self._validating.index
@@ -159,7 +164,7 @@ class TrainingSession:
         with files.blaming(f"{filename}.ckp"), files.distrusting():
             if _SOURCE_KEY not in state:
                 raise files.FormatError("it was not saved by a training session, and so lacks the source's position")
-            self._feed.source.restore_from_checkpoint(state[_SOURCE_KEY])
+            self._feed.source.restore_from_checkpoint(state.get(_EXACT_KEY, state[_SOURCE_KEY]))
         for action in self._actions:
             self._mark(action)
         due = _VALIDATION_KEY in state and self._validating.frequency
