@@ -118,7 +118,8 @@ class Thunk:
 
     def flattened(self) -> list[Thunk]:
         """The items of nested arrays. Any other value is its own only item."""
-        found, stack = [], [self]
+        found: list[Thunk] = []
+        stack = [self]
         for _ in range(2 * MAX_ITEMS):
             if not stack:
                 return found
@@ -189,7 +190,7 @@ class Function:
                 raise given.at.error(f"{self.name} has no option '{name}'", name, self.options)
 
     def place_of(self, at: Place, index: int) -> Place:
-        return at / self.parameters[index] if index < len(self.parameters) else at
+        return at / self.parameters[index] if index < len(self.parameters) else (at / "inputs").item(index)
 
     def __call__(self, at: Place, *arguments: Any, **options: Any) -> Any:
         """A call from the library."""

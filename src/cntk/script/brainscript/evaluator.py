@@ -66,7 +66,7 @@ class _Evaluator:
         self.text, self.steps = text, 0
 
     def position(self, syntax: Syntax) -> Position:
-        return self.text.position(syntax.start_pos if isinstance(syntax, str) else syntax.meta.start_pos)
+        return self.text.position(getattr(syntax, "meta", syntax).start_pos)
 
     def thunk(self, tree: Syntax, scope: Record, path: str) -> Thunk:
         return Thunk(functools.partial(self.value, tree, scope, path), Place(path, self.position(tree)))

@@ -13,6 +13,7 @@ from cntk.graph import DType
 from cntk.script.drafts.vertices import DELAYS, Vertex
 from cntk.script.source import Position, ScriptError
 from reknit import ir
+from reknit.passes.loops import components
 
 GROUPS = ("feature", "label", "criterion", "evaluation", "output")
 MAX_NODES = 100_000
@@ -128,9 +129,12 @@ class Draft:
             self.groups[group].append(vertex)
 
     def roots(self) -> list[Vertex]:
-        """The vertices that no other uses."""
-        used = {x for vertex in self.vertices.values() for x in vertex.operands}
-        return [vertex for vertex in self.vertices.values() if vertex not in used]
+        """The vertices that no other uses. Of a cycle that nothing uses, it is the one with the shortest name."""
+        parts = components(self.vertices.values(), lambda vertex: vertex.operands)
+        part_of = {vertex: index for index, part in enumerate(parts) for vertex in part}
+        used = {part_of[x] for vertex in part_of for x in vertex.operands if part_of[x] != part_of[vertex]}
+        unused = (part for index, part in enumerate(parts) if index not in used)
+        return [min(part, key=lambda vertex: (vertex.type in DELAYS, len(vertex.name))) for part in unused]
 
     def edited(self, replacements: Mapping[Vertex, Vertex], extra: Iterable[Vertex]) -> Draft:
         """A copy with more roots, in which every link to a replaced vertex leads to its replacement.

@@ -51,18 +51,29 @@ def _of_records(saved: parser.Network) -> Draft:
 
 def of_graph(root: Node) -> Draft:
     vertices = vertices_of(root.outputs)
-    # Of several nodes with one name, the outermost keeps it.
     groups = {"feature": [vertices[x] for x in vertices if x.is_input], "output": [vertices[x] for x in root.outputs]}
-    return Draft.of(reversed(vertices.values()), groups, graph.common_dtype(root.outputs))
+    # Of several nodes with one name, an input keeps it, or else the outermost.
+    return Draft.of([*groups["feature"], *reversed(vertices.values())], groups, graph.common_dtype(root.outputs))
 
 
 def vertices_of(roots: Iterable[Variable]) -> dict[Variable, Vertex]:
     """A vertex for each operation under `roots`, with blocks taken apart."""
-    vertices = {x: _vertex(x) for x in ir.postorder(roots, sources)}
+
+    def operands(x: Variable) -> list[Variable]:
+        return [_behind_blocks(operand) for operand in sources(x)]
+
+    vertices = {x: _vertex(x) for x in ir.postorder(roots, operands)}
     for x, vertex in vertices.items():
         vertex.name, vertex.loaded = x.name or x.uid, True
-        vertex.operands = [vertices[operand] for operand in sources(x)]
+        vertex.operands = [vertices[operand] for operand in operands(x)]
     return vertices
+
+
+def _behind_blocks(x: Variable) -> Variable:
+    """What the boundary of a block stands for. The output of a block with a name stays, since scripts may ask for it."""
+    while (linked := link(x)) and (x.is_placeholder or not x.name):
+        x = linked
+    return x
 
 
 def _vertex(x: Variable) -> Vertex:

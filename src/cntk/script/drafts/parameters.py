@@ -91,7 +91,8 @@ def stored(vertex: Vertex, dtype: DType) -> Stored:
     elif attrs.get("init") == "bilinear":
         value = Initializer("bilinear", kernel=shape[2:])
     elif attrs.get("scale") and "value" not in attrs:
-        value = Initializer(attrs["init"], attrs["scale"], *attrs["ranks"], seed=attrs["seed"] or 0)
+        output_rank, filter_rank = attrs["ranks"]
+        value = Initializer(attrs["init"], attrs["scale"], output_rank, filter_rank, attrs["seed"] or 0)
     if attrs.get("learningRateMultiplier"):
         return Parameter(shape, value, dtype, name=vertex.name)
     return Constant(value, shape, dtype, name=vertex.name)

@@ -105,13 +105,16 @@ class _Builder:
             value = attrs["value"] if attrs.get("hasComputed") else np.full(inputs[0].shape, kind == "InvStdDev")
             return Constant.holding(value.reshape(inputs[0].shape).astype(self.dtype), name)
         if kind == PRIMITIVE:
-            return graph.build(attrs["op"], inputs, attrs["attributes"], name).outputs[attrs["output"]]
+            return graph.build(attrs["op"], inputs, attrs["attributes"], name).outputs[int(attrs["output"])]
         if kind == "Where":
             attrs = {"dynamicAxis": (_ONE_FRAME if attrs.get("oneFrame") else "WhereNodeAxis.") + name}
         elif kind == "ReconcileDynamicAxis":
             kind, inputs = "Pass", [_on_axes_of(inputs[0], like or inputs[1])]
         elif kind in DELAYS:
             inputs = [inputs[0], *(sequence.first(x).output if _is_sequence(x) else x for x in inputs[1:])]
+        elif kind == "BatchNormalization":
+            for x in (x for x in inputs[1:] if isinstance(x, graph.Stored) and graph.INFERRED in x.shape):
+                x.shape = (graph.INFERRED,)  # scripts declare these vectors as matrices of one column
         elif kind not in _MIXING:
             inputs = _reconciled(inputs, like)
         return nodes.build(kind, attrs, inputs, name)

@@ -5,6 +5,8 @@ Tensors in a decoder have the hypotheses of a beam along their second axis.
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from cntk.script.drafts.draft import Draft
@@ -36,13 +38,14 @@ def attention_hook(
     def projected(size: int, x: Vertex) -> Vertex:
         return leaves.weight((size,), (0,)) @ steady(x)
 
-    window = sequences.last_frames(attentionSpan, part(encoderOutput, "h"), axis=3)
-    keys, values, valid = (
-        sequences.broadcast_as(decoderDynamicAxis, x)
-        for x in (projected(attentionDim, window["value"]), window["value"], window["valid"])
-    )
+    @functools.cache  # a script may make a hook with an empty span, as long as it does not use it
+    def memory() -> list[Vertex]:
+        window = sequences.last_frames(attentionSpan, part(encoderOutput, "h"), axis=3)
+        parts = projected(attentionDim, window["value"]), window["value"], window["valid"]
+        return [sequences.broadcast_as(decoderDynamicAxis, x) for x in parts]
 
     def attend(input: Thunk, prevState: Thunk) -> Vertex:
+        keys, values, valid = memory()
         scores = projected(1, node("Tanh", keys + projected(attentionDim, part(prevState, "h"))) * valid)
         weights = nodes.softmax(scores + node("Log", valid), axis=3)
         return steady(nodes.flatten_axes(nodes.reduced("Sum", values * weights, 3), 2, 2))

@@ -40,6 +40,7 @@ def convolution(
 ) -> Vertex:
     """Filters that differ by position need more weights than fit, so `sharing` needs no check of its own."""
     placing = window(kernelDims, **options)
+    dilation += dilation[-1:] * (len(kernelDims) - len(dilation))
     return node("Convolution", weightNode, inputValueNode, mapCount=mapDims, dilation=dilation, **placing)
 
 

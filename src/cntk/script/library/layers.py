@@ -260,8 +260,8 @@ def batch_normalization_layer(
     useCntkEngine: bool = False,
     disableRegularization: bool = False,
 ) -> Function:
-    learned = {"scale": parameters.filled((0, 1), initialScale), "bias": parameters.filled((0, 1), 0.0)}
-    running = {"runMean": constant(0.0, (0, 1)), "runVariance": constant(0.0, (0, 1)), "runCount": constant(0.0)}
+    learned = {"scale": parameters.filled((0,), initialScale), "bias": parameters.filled((0,), 0.0)}
+    running = {"runMean": constant(0.0, (0,)), "runVariance": constant(0.0, (0,)), "runCount": constant(0.0)}
     settings: dict[str, Any] = {
         **{name: at.name(name, vertex) for name, vertex in (learned | running).items()},
         "normalizationTimeConstant": normalizationTimeConstant,

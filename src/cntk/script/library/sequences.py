@@ -87,8 +87,8 @@ def is_end(x: Vertex, *, type: str) -> Vertex:
 @export("BS.Loop.Iteration")
 def iteration(x: Vertex) -> Vertex:
     """Counts frames from 1."""
-    count: Vertex = scalars_like(x, value=1.0) + delay_from(late(lambda: count), type=PAST)
-    return count
+    number: Vertex = scalars_like(x, value=1.0) + delay_from(late(lambda: number), type=PAST)
+    return number
 
 
 @export("BS.Boolean.Toggle")

@@ -128,7 +128,8 @@ def _batch_normalization(*inputs: Vertex, eval: bool = False, engine: str = "", 
     """Whether it trains follows from the action, and not from `eval`."""
     if len(inputs) not in (5, 6):
         raise ValueError("BatchNormalization takes an input, a scale, a bias, a mean, a variance and perhaps a count")
-    return images.batch_normalization(*inputs[:5], **dict(zip(["runCount"], inputs[5:])) | options)
+    options.update(zip(["runCount"], inputs[5:]))
+    return images.batch_normalization(*inputs[:5], **options)
 
 
 @_function("Crop")
