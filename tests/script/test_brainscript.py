@@ -48,7 +48,7 @@ def test_values(expression, expected):
 
 
 MISTAKES = {
-    "x = Input{2}\ny = Sigmod(x)": "net.bs:2:5: 'Sigmod' is not defined. Did you mean 'Sigmoid'?\n    y = Sigmod(x)\n        ^",
+    "\ny = Tan_h(x)": "net.bs:2:5: 'Tan_h' is not defined. Did you mean 'Tanh'?\n    y = Tan_h(x)\n        ^",
     "y = DenseLayer{2, activaton=Tanh}": "1:20: DenseLayer has no option 'activaton'. Did you mean 'activation'?",
     "y = BS.Loop.IsFirts": "1:14: 'IsFirts' is not defined. Did you mean 'IsFirst'?",
     "y = Plus(1)": "Plus takes 2 arguments without names (_, y), not 1",
@@ -115,7 +115,8 @@ def test_seeds_follow_the_sorted_members_depth_first():
     seeded = brainscript("; ".join(f"w{n} = Exp(Parameter(2, 2, randomSeed={n}))" for n in (1, 2, 3, 4)))
     network = brainscript("""
         b = Parameter(2, 2) * Input{2}
-        a = { U = Parameter(2, 2) ; V = Parameter(2, 2) ; W = Parameter(2, 2) ; y = W * (PastValue(2, U * b) + V * b) }.y""")
+        a = { U = Parameter(2, 2) ; V = Parameter(2, 2) ; W = Parameter(2, 2)
+              y = W * (PastValue(2, U * b) + V * b) }.y""")
     for seed, name in enumerate(["a.W", "a.V", "b.TimesArgs[0]", "a.U"], 1):
         np.testing.assert_array_equal(matrix(network, name), matrix(seeded, f"w{seed}._"))
 

@@ -104,7 +104,8 @@ TRANSLATOR = """
     decoderHistoryHook = Pass(labelSequence) ; decoderHistoryFromOutput = Hardmax(z)
     reordered(state, layerIndex=0) = {
         h = BS.Loop.Previous(state.h * beamSearchReorderHook) ; c = BS.Loop.Previous(state.c * beamSearchReorderHook) }
-    decoder = BS.RNNs.RecurrentLSTMP(4, BS.Loop.Previous(decoderHistoryHook), previousHook=reordered, augmentInputHook=attention)
+    decoder = BS.RNNs.RecurrentLSTMP(4, BS.Loop.Previous(decoderHistoryHook),
+        previousHook=reordered, augmentInputHook=attention)
     z = Parameter(3, 0) * decoder.h"""
 WORDS = np.eye(3, dtype=np.float32)
 
@@ -120,9 +121,8 @@ def translator(tmp_path, monkeypatch):
 
 
 def decoded(call):
-    network = configured(
-        f"BrainScriptNetworkBuilder = (BS.Seq2Seq.{call.format('BS.Network.Load(%r)' % 'translator.dnn')})"
-    )
+    call = call.format('BS.Network.Load("translator.dnn")')
+    network = configured(f"BrainScriptNetworkBuilder = (BS.Seq2Seq.{call})")
     assert [x.name for x in network.outputs] == ["inputsOut", "labelsOut", "decodeOut"]
     return run(network, "decodeOut", inputSequence=WORDS[[2, 0]], labelSequence=WORDS[[0] * 4]).argmax(1).tolist()
 

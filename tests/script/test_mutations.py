@@ -17,7 +17,8 @@ BRAINSCRIPT = """
     sizes[i:0..1] = 2 * i + 2 ; twice(f, n=2) = if n > 1 then f >> f else f  # a comment
     model = Sequential(ConvolutionalLayer{sizes[1], (3:3), pad=true} : MaxPoolingLayer{2:2, stride=2} : twice(ReLU) :
         DenseLayer{3, init='heNormal'} : RecurrentLSTMLayer{2} : BS.Sequences.Last)
-    x = Input{4:4:1} ; z = model(x) .* Splice(Constant(1) : Slice(0, 1, h)) ; h = { u = PastValue(0, h) }.u + ReduceSum(x)
+    x = Input{4:4:1} ; z = model(x) .* Splice(Constant(1) : Slice(0, 1, h))
+    h = { u = PastValue(0, h) }.u + ReduceSum(x)
     criterionNodes = (CrossEntropyWithSoftmax(Input{2, tag="label"}, NewReshape(z, [| 2 |])))"""
 NDL = """
     Layer(n, x, scale=1) { W = Parameter(n, 0, init="gaussian", initValueScale=scale) ; y = Tanh(Times(W, x)) }

@@ -25,6 +25,7 @@ def test_feed_forward():
     )
     names = [x.name for x in (*network.criteria, *network.evaluations, *network.outputs)]
     assert names == ["CrossEntropyWithSoftmax", "EvalClassificationError", "ScaledLogLikelihood"]
+    np.testing.assert_allclose(run(network, "PosteriorProb", features=X).sum(1), 1, rtol=1e-6)
     assert [(kind, constant.name) for kind, constant, _ in network.pending] == [("Mean", "Prior")]
 
 

@@ -205,6 +205,7 @@ class _Builder:
             self.root(z - prior, "ScaledLogLikelihood", "output")
         else:
             self.root(z, z.name, "output")
+        self.root(node("Softmax", z), "PosteriorProb")
 
     def class_based_output(self, x: Vertex) -> None:
         """A label is the word, its class, and the range of the words in that class."""
@@ -214,4 +215,6 @@ class _Builder:
         classes = (self.weights("WeightForClassPostProb", self.config.integer("nbrClass")) @ x).named("ClassPostProb")
         loss = node("ClassBasedCrossEntropyWithSoftmax", self.input("labels", 4, "label"), x, words, classes)
         self.root(loss, "TrainNodeClassBasedCrossEntropy", "criterion", "evaluation")
-        self.root(node("TransposeTimes", words, x), "outputs", "output")
+        z = node("TransposeTimes", words, x)
+        self.root(z, "outputs", "output")
+        self.root(node("Softmax", z), "PosteriorProb")

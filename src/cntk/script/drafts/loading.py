@@ -70,7 +70,7 @@ def vertices_of(roots: Iterable[Variable]) -> dict[Variable, Vertex]:
 
 
 def _behind_blocks(x: Variable) -> Variable:
-    """What the boundary of a block stands for. The output of a block with a name stays, since scripts may ask for it."""
+    """What the boundary of a block stands for. A named output stays, since scripts may ask for it."""
     while (linked := link(x)) and (x.is_placeholder or not x.name):
         x = linked
     return x
