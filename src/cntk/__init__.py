@@ -4,7 +4,7 @@
 
 import numpy as np
 
-from cntk import cntk_py, debugging, internal, layers, logging, misc, random, tensor
+from cntk import cntk_py, debugging, internal, io, layers, logging, misc, random, tensor
 from cntk.axis import Axis
 from cntk.cntk_py import FreeDimension, InferredDimension
 from cntk.core import *
@@ -13,7 +13,7 @@ from cntk.device import *
 from cntk.eval import *
 from cntk.functions import *
 from cntk.initializer import *
-from cntk.io import *
+from cntk.io import INFINITELY_REPEAT, MinibatchData
 from cntk.learners import *
 from cntk.losses import *
 from cntk.metrics import *

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from cntk.io import Base64ImageDeserializer, DataError, ImageDeserializer, MinibatchSource, StreamDef, transforms
 
@@ -50,6 +50,10 @@ def test_base64_reads_like_files(read):
 def test_layouts_and_depths(read, samples):
     assert read(images(channels_last=True))["x"] == [[RGB[..., ::-1].tolist()]]
     np.testing.assert_allclose(samples(transforms.scale(8, 6, 1))[0, 0], RGB @ [0.299, 0.587, 0.114], atol=0.51)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    Image.fromarray(RGB[::-1, ::-1]).save("a.png", exif=exif)
+    assert (samples()[0] == BGR).all()
     Image.fromarray(RGB[..., 0].astype(np.uint16) * 256).save("a.png")
     assert (samples()[0] == RGB[..., 0]).all()
 

@@ -2,6 +2,8 @@ import json
 import multiprocessing
 import re
 import runpy
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -198,6 +200,15 @@ def test_a_forked_process_reads_on(data):
     results = context.Queue()
     context.Process(target=lambda: results.put(everything(source)), daemon=True).start()
     assert results.get(timeout=60) == everything(source) == list(range(4, COUNT))
+
+
+def test_a_thread_reads_on_after_the_main_thread_has_ended(data):
+    script = """if True:
+        import threading, cntk.io as io
+        source = io.MinibatchSource(io.CTFDeserializer("a.ctf", {"x": io.StreamDef("x", 1)}))
+        report = lambda: threading.main_thread().join() or print(len(source.next_minibatch(750)[source["x"]]))
+        threading.Thread(target=report).start()"""
+    assert int(subprocess.check_output([sys.executable, "-c", script], timeout=60)) == COUNT
 
 
 def test_memory_follows_the_window_and_not_the_file(monkeypatch):

@@ -19,6 +19,7 @@ def uci(text, **options):
     ("text", "options"),
     [
         (CLEAN, {}),
+        (CLEAN.replace("\n", "\r").replace("cat 1", '"cat" "1.0"'), {}),
         ("\ufeff\r\n" + CLEAN.replace("\n", "\r\n\r\n").replace(" ", "\t").rstrip(), {}),
         (CLEAN.replace(" ", ", "), {"delimiter": ","}),
         (CLEAN.replace(" ", ";").replace(".", ","), {"delimiter": ";", "decimal_point": ","}),
@@ -42,6 +43,14 @@ def test_faults_are_named_or_skipped(read, small_chunks, line, cause):
     with pytest.raises(DataError, match=f"data.txt, line 11: .*{cause}"):
         read(deserializer)
     assert read(deserializer, max_errors=1, trace_level=0) == {name: 6 * rows for name, rows in EXPECTED.items()}
+
+
+@pytest.mark.parametrize(
+    "text", ["p,1,2,cat,1\nq,,2,3,cat,1", "p,1,2,cat,1\n,q,2,3,cat,1", "p,1,2,cat,1\nq,nan,2,cat,1"]
+)
+def test_missing_values_never_shift_the_columns(read, text):
+    with pytest.raises(DataError, match="line 2: a cell is"):
+        read(uci(text, delimiter=","))
 
 
 def test_mutations(mutate):

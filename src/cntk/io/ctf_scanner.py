@@ -1,7 +1,7 @@
 """The compiled scanner of CNTK's text format.
 
 It needs no bounds checks, for two reasons. The text ends with a line feed, which no loop over a line passes. And every
-value, sample, sequence or fault that it records uses up two bytes or more, so outputs of half the text's length suffice.
+value, sample, sequence or fault that it records uses up two bytes or more, so outputs of half its length suffice.
 """
 
 from __future__ import annotations
@@ -368,7 +368,7 @@ def scan(text: bytes, fields: Sequence[Field], ids: Ids, dtype: np.dtype[np.floa
     fault_count = scanner(dtype)(data, record, len(data))
 
     sequences, results = record[SEQUENCES], []
-    for words, (values, columns, row_starts, sequence_starts) in zip(table.tolist(), outputs):
+    for words, (values, columns, row_starts, sequence_starts) in zip(table, outputs):
         sequence_starts[sequences] = words[ROWS]
         count = row_starts[words[ROWS]]
         results.append(

@@ -93,7 +93,7 @@ class HtkReader(Reader):
         self.streams = [StreamConfiguration(stream.name, shape, defines_mb_size=stream.defines_mb_size).information()]
         self.broadcast = bool(settings.get("broadcast"))
         scripts, longest = path_list(settings["scp"]), settings["max_sequence_length"]
-        self.name = ", ".join(map(os.fspath, scripts))
+        self.name = ", ".join(map(str, scripts))
         self._utterances, ids = [], []
         for script in scripts:
             for number, line in text_lines(script):

@@ -9,7 +9,7 @@ import io
 import os
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from cntk.io.reader import (
     Options,
     Path,
     Reader,
+    class_number,
     listed_path,
     natural,
     open_data,
@@ -34,6 +35,9 @@ from reknit.ir import Array
 
 if TYPE_CHECKING:
     from zipfile import ZipFile
+
+#: Pillow knows more, but hands some of them to other programs.
+FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP", "JPEG2000")
 
 
 def ImageDeserializer(
@@ -102,10 +106,10 @@ class ImageReader(Reader):
 
     def __init__(self, path: Path, wanted: _Wanted, options: Options) -> None:
         try:
-            from PIL import Image
+            from PIL import Image, ImageOps
         except ImportError:
             raise ImportError("reading images needs Pillow: pip install 'reknit[image]'") from None
-        self._open_image = Image.open
+        self._open_image, self._turn_upright = Image.open, ImageOps.exif_transpose
         self.name, self._path, self._wanted = os.fspath(path), os.path.abspath(path), wanted
         self.streams = [wanted.image, *([wanted.label.information()] if wanted.label else [])]
         self.decoders = {wanted.image.name: self._decode}
@@ -116,14 +120,14 @@ class ImageReader(Reader):
         views = max((transform.views for transform in wanted.transforms), default=1)
         entries, view = np.divmod(np.arange(len(labels) * views), views)
         starts, lengths = np.arange(len(entries)), (labels[entries] >= 0).astype(np.int64)
-        rows = [np.stack([entries, view], axis=1), one_hot(labels[entries])][: len(self.streams)]
+        rows = (np.stack([entries, view], axis=1), one_hot(labels[entries]))[: len(self.streams)]
         self._chunk = Chunk([Sequences(part, starts, lengths) for part in rows], self._list_ids()[entries])
 
     @abstractmethod
     def _list(self) -> Iterator[_Entry]: ...
 
     @abstractmethod
-    def _bytes(self, where: Any) -> bytes: ...
+    def _open(self, where: Any) -> IO[bytes]: ...
 
     def _check_columns(self, line: int, count: int) -> None:
         if count not in (2, 3):
@@ -133,8 +137,8 @@ class ImageReader(Reader):
         """-1 for an image to be skipped."""
         if not self._wanted.label:
             return 0
-        label, classes = natural(entry.label), self._wanted.label.dim
-        if label is not None and label < classes:
+        classes = self._wanted.label.dim
+        if (label := class_number(entry.label, classes)) is not None:
             return label
         options.tolerate(f"{self.name}, line {entry.line}: the label {entry.label[:40]!r} is not in 0..{classes - 1}")
         return -1
@@ -150,13 +154,15 @@ class ImageReader(Reader):
     def _decode(self, row: tuple[int, ...], rng: np.random.Generator) -> Array:
         entry, view = self._entries[row[0]], row[1]
         try:
-            with self._open_image(io.BytesIO(self._bytes(entry.where))) as file:
+            with self._open(entry.where) as data, self._open_image(data, formats=FORMATS) as file:
+                self._turn_upright(file, in_place=True)
                 # Pillow would clip 16-bit values to 255.
                 picture = file.point(lambda value: value / 256) if file.mode == "I;16" else file
-                image = np.atleast_3d(picture.convert("L" if self._wanted.channels == 1 else "RGB"))[..., ::-1]
+                pixels = np.asarray(picture.convert("L" if self._wanted.channels == 1 else "RGB"))
         except Exception as error:  # the decoders and archives raise a great many types
             name = entry.where if isinstance(entry.where, str) else "the image"
             raise DataError(f"{self.name}, line {entry.line}: cannot read {name}: {error}") from None
+        image: Array = np.atleast_3d(pixels)[..., ::-1]
         for transform in self._wanted.transforms:
             image = transform.apply(image, rng, view)
         return image if self._wanted.channels_last else image.transpose(2, 0, 1)
@@ -171,17 +177,16 @@ class FileImageReader(ImageReader):
             id = columns[0] if len(columns) == 3 else None
             yield _Entry(number, id, columns[-1], listed_path(columns[-2], self._path))
 
-    def _bytes(self, where: str) -> bytes:
+    def _open(self, where: str) -> IO[bytes]:
         archive, at, member = where.replace(os.sep, "/").partition("@/")
         if not at:
-            with open(where, "rb") as file:
-                return file.read()
+            return open(where, "rb")
         key = (archive, os.getpid())  # forked processes must not share an offset
         if key not in self._archives:
             from zipfile import ZipFile  # slow to import
 
             self._archives[key] = ZipFile(archive)
-        return self._archives[key].read(member)
+        return self._archives[key].open(member)
 
 
 class Base64ImageReader(ImageReader):
@@ -195,5 +200,5 @@ class Base64ImageReader(ImageReader):
                     end = file.tell() - len(whole) + len(whole.rstrip())
                     yield _Entry(number, id[0] if id else None, label, (end - len(data), end))
 
-    def _bytes(self, where: tuple[int, int]) -> bytes:
-        return base64.b64decode(read_range(self._path, *where))
+    def _open(self, where: tuple[int, int]) -> IO[bytes]:
+        return io.BytesIO(base64.b64decode(read_range(self._path, *where)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from array import array
 
 import numpy as np
@@ -43,7 +42,7 @@ class MlfReader(Reader):
     def __init__(
         self, stream: StreamConfiguration, paths: list[Path], states: Path | None, boundaries: bool, options: Options
     ) -> None:
-        self.name, self.streams = ", ".join(map(os.fspath, paths)), [stream.information()]
+        self.name, self.streams = ", ".join(map(str, paths)), [stream.information()]
         self._dim, self._boundaries, self._options = stream.dim, boundaries, options
         self._states = label_numbers(states) if states else None
         self._labels, self._durations = array("i"), array("i")

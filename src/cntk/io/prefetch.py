@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 if TYPE_CHECKING:
@@ -26,15 +27,19 @@ class Prefetcher(Generic[Key, Result]):
 
     def get(self, work: Callable[[Key], Result], keys: Sequence[Key], upcoming: Sequence[Key]) -> list[Result]:
         """`work` of each key. Starts on the `upcoming` ones too, and forgets all others."""
+        # No job can be submitted once the main thread has ended, though other threads may still be reading.
+        with contextlib.suppress(RuntimeError):
+            self._schedule(work, dict.fromkeys([*keys, *upcoming]))
+        return [self._jobs.pop(key).result() if key in self._jobs else work(key) for key in keys]
+
+    def _schedule(self, work: Callable[[Key], Result], keys: Collection[Key]) -> None:
         if self._process != os.getpid():  # a fork inherits no threads
             from concurrent.futures import ThreadPoolExecutor  # slow to import
 
             self._pool = ThreadPoolExecutor(self.threads, "cntk.io")
             self._process, self._jobs = os.getpid(), {}
-        wanted = dict.fromkeys([*keys, *upcoming])
-        for key in self._jobs.keys() - wanted.keys():
+        for key in self._jobs.keys() - keys:
             self._jobs.pop(key).cancel()
-        for key in wanted:
+        for key in keys:
             if key not in self._jobs:
                 self._jobs[key] = self._pool.submit(work, key)
-        return [self._jobs.pop(key).result() for key in keys]

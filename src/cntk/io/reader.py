@@ -124,8 +124,8 @@ def read_range(path: Path, begin: int, end: int) -> bytes:
 
 def text_lines(path: Path) -> Iterator[tuple[int, str]]:
     """The stripped lines that are not blank, with their numbers."""
-    with open_data(path) as file:
-        for number, line in enumerate(io.TextIOWrapper(file, "utf-8-sig", "surrogateescape"), 1):
+    with open_data(path) as file, io.TextIOWrapper(file, "utf-8-sig", "surrogateescape") as text:
+        for number, line in enumerate(text, 1):
             if "\0" in line:
                 raise DataError(f"{path}, line {number}: this is not UTF-8 text")
             if line := line.strip():
@@ -143,6 +143,15 @@ def listed_path(path: str, listing: Path, folder: str = "") -> str:
 def natural(text: str) -> int | None:
     """The value of plain decimal digits that fit 64 bits."""
     return int(text) if text.isascii() and text.isdigit() and len(text) <= 20 and int(text) < 2**64 else None
+
+
+def class_number(text: str, classes: int) -> int | None:
+    """A whole number below `classes`, which a spreadsheet may have written as 3.0 or 3E+00."""
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return int(number) if number.is_integer() and 0 <= number < classes else None
 
 
 def label_numbers(path: Path) -> dict[str, int]:

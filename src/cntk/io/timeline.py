@@ -170,11 +170,11 @@ class Timeline:
         full = position.samples + size
         while position.sweep < end_sweep and position.samples < min(full, end_sample):
             sweep, first_chunk, offset, sequences, samples = position
-            count = len(self._window_at(position).order)
-            if offset >= count:
+            window = self._window_at(position)
+            if offset >= len(window.order):
                 position = self._settle(position)
                 continue
-            block = self._block_at(self._window_at(position), offset)
+            block = self._block_at(window, offset)
             totals, first = block.totals, offset - block.first
             base = totals[first] - samples
             stop = max(bisect.bisect_right(totals, base + full, first) - 1, first + (not spans))

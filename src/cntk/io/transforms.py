@@ -1,6 +1,6 @@
 """Transforms for `ImageDeserializer`, applied in the order given.
 
-As in CNTK, which is built on OpenCV, an image here is (height, width, channels), in blue, green, red order, from 0 to 255.
+As in OpenCV, an image here is (height, width, channels), in blue, green, red order, from 0 to 255.
 """
 
 from __future__ import annotations

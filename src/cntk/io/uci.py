@@ -21,8 +21,8 @@ from cntk.io.reader import (
     Options,
     Path,
     Reader,
+    class_number,
     label_numbers,
-    natural,
 )
 from cntk.io.sequences import Sequences, one_hot
 from cntk.io.streams import StreamConfiguration
@@ -67,7 +67,7 @@ def _classifier(columns: UCIColumns, count: int, decimal_point: str) -> Callable
     known = {label.replace(decimal_point, "."): number for label, number in listed.items()}
 
     def classify(text: str) -> int:
-        number = known.get(text) if known else natural(text.removesuffix(".0"))
+        number = known.get(text) if known else class_number(text, count)
         if number is None or number >= count:
             raise ValueError(f"{text[:40]!r} is not one of the {count} labels")
         return number
@@ -84,40 +84,45 @@ class UciReader(Reader):
             StreamConfiguration(name, columns.label_dim or columns.dim, bool(columns.label_dim)).information(dtype)
             for name, columns in wanted.items()
         ]
-        self._plain = bytes.maketrans(marks.encode(), b" .")
-        self._file = TextFile(path, re.compile(rb"[\s%b]*" % re.escape(marks[0].encode())))
+        self._plain, delimiter = bytes.maketrans(marks.encode(), b" ."), re.escape(marks[0].encode())
+        gap = rb"(?m)(?:^|%b)[ \t]*+%b[ \t]*+[^\s%b]" % ((delimiter,) * 3)
+        self._gap = None if marks[0].isspace() else re.compile(gap)
+        self._file = TextFile(path, re.compile(rb"[\s%b]*" % delimiter))
         self.chunks = self._file.cut()
-        self._width = len(self._file.first_line.translate(self._plain).split())
+        self._width = len(self._file.first_line.translate(self._plain).strip().splitlines()[0].split())
         if (needed := max(columns.start + columns.dim for columns in self._wanted)) > self._width:
             raise DataError(f"{self.name}: the first line has {self._width} columns, but the streams need {needed}")
         used = {column for columns in self._wanted for column in range(columns.start, columns.start + columns.dim)}
-        self._converters: dict[int, Callable[[str], float]] = dict.fromkeys(set(range(self._width)) - used, len)
+        self._converters: dict[int | str, Callable[[str], float]] = dict.fromkeys(set(range(self._width)) - used, len)
         self._converters |= {c.start: _classifier(c, c.label_dim, marks[1]) for c in self._wanted if c.label_dim}
 
     def _parse(self, text: bytes) -> Array:
+        if self._gap and self._gap.search(text):
+            raise ValueError("a cell is empty")
+        text = text.translate(self._plain)
         if not text.strip():
             return np.empty((0, self._width))
-        lines = io.StringIO(text.decode(errors="surrogateescape"))
-        table = np.loadtxt(lines, comments=None, converters=self._converters, ndmin=2)
-        if table.shape[1] != self._width:
-            raise ValueError("another number of columns than on the first line")
+        if (count := len(text.lstrip().splitlines()[0].split())) != self._width:
+            raise ValueError(f"it has {count} columns, but the first line has {self._width}")
+        lines = io.StringIO(text.decode(errors="replace"), newline=None)
+        table = np.loadtxt(lines, comments=None, quotechar='"', converters=self._converters, ndmin=2)
+        if table.shape[1] != self._width or np.isnan(table).any():
+            raise ValueError("a cell is not a single number")
         return table
 
     def _parse_by_line(self, text: bytes, line: Callable[[int], str]) -> Array:
         """The slow way, which can name each fault. An extra column holds 1, or 0 for a line to be skipped."""
         rows = []
-        for match in re.finditer(rb"\S.*", text):
+        for match in re.finditer(rb"[^\r\n]+", text):
             try:
-                if (count := len(match[0].split())) != self._width:
-                    raise ValueError(f"it has {count} columns, but the first line has {self._width}")
-                rows.append(np.append(self._parse(match[0]), 1))
+                rows += [np.append(row, 1) for row in self._parse(match[0])]
             except ValueError as error:
                 self._options.tolerate(f"{line(match.start())}: {error.__cause__ or error}".replace("row 0, ", ""))
                 rows.append(np.zeros(self._width + 1))
-        return np.array(rows)
+        return np.reshape(rows, (-1, self._width + 1))
 
     def load(self, chunk: int) -> Chunk:
-        text = self._file.read(chunk).translate(self._plain)
+        text = self._file.read(chunk)
         try:
             table = self._parse(text)
             lengths = np.ones(len(table), np.int64)
