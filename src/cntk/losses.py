@@ -10,6 +10,7 @@ import numpy as np
 from cntk import graph, ops
 from cntk.functions import Function
 from cntk.graph import Axis, Operand, OperandLike, Variable
+from cntk.graph.operations.common import existing_axis
 from cntk.initializer import glorot_normal
 from cntk.ops.building import AUTO_SEED, AxisLike, across_axes, apply, as_axis, block, chosen_seed, variables
 
@@ -21,8 +22,13 @@ __all__ = [
 
 
 def over_vector(output: Variable, target: Variable, axis: AxisLike) -> bool:
-    """Whether the classes lie along the last and, as far as is known, only axis."""
-    return as_axis(axis) == Axis(-1) and len(output.shape) <= 1 and len(target.shape) <= 1
+    """Whether a sample holds just one vector of classes, along its last axis, as far as is known."""
+    along = as_axis(axis)
+    if along.is_static_axis and all(len(x.shape) > 1 for x in (output, target)):
+        classes = [x.shape[existing_axis(along, len(x.shape))] for x in (output, target)]
+        if classes[0] != classes[1] and min(classes) >= 0:
+            raise ValueError(f"the output {output.shape} and the target {target.shape} do not have the same classes")
+    return along == Axis(-1) and all(x.shape[:-1] in ((), (1,)) for x in (output, target))
 
 
 def cross_entropy_with_softmax(

@@ -10,7 +10,7 @@ import numpy as np
 from cntk import graph, layers, ops
 from cntk.functions import Function
 from cntk.graph import Node, Stored, Variable
-from cntk.graph.operations.recurrent import _part_shapes as part_shapes
+from cntk.graph.operations.recurrent import part_shapes
 
 __all__ = ["convert", "convert_optimized_rnnstack"]
 

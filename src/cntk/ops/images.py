@@ -174,7 +174,7 @@ def unpooling(
     auto_padding: Sequence[bool] = (False,),
     name: str = "",
 ) -> Function:
-    """Puts each value of `operand` where max pooling of `pooling_input` finds that window's maximum, and 0 elsewhere."""
+    """Puts each value of `operand` where its window of `pooling_input` has its maximum, and 0 elsewhere."""
     settings = {"unpoolingWindowShape": graph.as_shape(unpooling_window_shape), **_sliding(strides, auto_padding)}
     return apply("Unpooling", operand, pooling_input, name=name, poolingType=unpooling_type, **settings)
 

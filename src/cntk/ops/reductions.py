@@ -28,11 +28,17 @@ def _axes(axis: Over) -> list[Axis]:
     return axes
 
 
-def _reduce(kind: str, x: OperandLike, axis: Over, keepdims: bool, name: str) -> Function:
-    axes = _axes(axis)
+def _primitive(kind: str, x: OperandLike, axes: list[Axis], keepdims: bool, name: str = "") -> Function:
     keep = bool(keepdims) and Axis.all_static_axes() not in axes and Axis.all_axes() not in axes
     over = {"axis": axes[0]} if len(axes) == 1 else {"axisVec": axes}
     return apply("ReduceElements", x, name=name, reductionOpName=kind, reductionKeepDimensions=keep, **over)
+
+
+def _reduce(kind: str, x: OperandLike, axis: Over, keepdims: bool, name: str) -> Function:
+    """A block as in CNTK, whose checkpoints are matched to a graph node by node."""
+    axes = _axes(axis)
+    settings = {"axisVec": axes, "reductionKeepDimensions": bool(keepdims), "reductionOpName": kind}
+    return block("ReduceElements", lambda x: _primitive(kind, x, axes, keepdims), x, name=name, **settings)
 
 
 def reduce_sum(x: OperandLike, axis: Over = None, keepdims: bool = True, name: str = "") -> Function:
@@ -67,12 +73,12 @@ def reduce_log_sum_exp(x: OperandLike, axis: Over = None, keepdims: bool = True,
 
 def argmax(x: OperandLike, axis: AxisLike | None = None, name: str = "") -> Function:
     """The index of the first maximum. Over all static axes, it counts in row-major order."""
-    return _reduce("Argmax", x, axis, True, name)
+    return _primitive("Argmax", x, [as_axis(axis)], True, name)
 
 
 def argmin(x: OperandLike, axis: AxisLike | None = None, name: str = "") -> Function:
     """The index of the first minimum. Over all static axes, it counts in row-major order."""
-    return _reduce("Argmin", x, axis, True, name)
+    return _primitive("Argmin", x, [as_axis(axis)], True, name)
 
 
 def _norm(

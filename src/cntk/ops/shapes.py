@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from cntk import graph
 from cntk.functions import Function
 from cntk.graph import Axis, OperandLike, ShapeLike, Variable
-from cntk.graph.operations import shapes
 from cntk.graph.operations.common import existing_axis
+from cntk.graph.operations.shapes import CONSTANT_PAD, REFLECT_PAD, SYMMETRIC_PAD
 from cntk.ops.building import AxisLike, across_axes, apply, as_axis, as_list, block, integers, known_shape, variables
 from cntk.ops.structure import combine
 
@@ -18,9 +18,6 @@ __all__ = [
     "reconcile_dynamic_axes", "reshape", "slice", "splice", "squeeze", "swapaxes", "to_batch", "to_sequence",
     "to_sequence_like", "top_k", "transpose", "unpack_batch",
 ]  # fmt: skip
-CONSTANT_PAD = shapes.CONSTANT_PAD
-REFLECT_PAD = shapes.REFLECT_PAD
-SYMMETRIC_PAD = shapes.SYMMETRIC_PAD
 
 
 def _before(axis: AxisLike) -> Axis:
@@ -150,10 +147,13 @@ def gather(reference: OperandLike, indices: OperandLike, axis: AxisLike | None =
     along = as_axis(0 if axis is None else axis)
     if along == Axis(0):
         return across_axes("Gather", indices, reference, name=name)
-    rank, added = len(known_shape(reference, "gather")), len(known_shape(indices, "gather"))
-    index = existing_axis(along, rank)
+    shapes = [x.shape for x in variables([reference, indices])]
 
     def formula(indices: Variable, table: Variable) -> Function:
+        if graph.UNKNOWN_SHAPE in shapes:  # this serves any table, but the permutation admits only a vector of indices
+            return swapaxes(gather(swapaxes(table, 0, along), transpose(indices, [0])), 0, along)
+        rank, added = map(len, shapes)
+        index = existing_axis(along, rank)
         picked = gather(transpose(table, [index, *range(index), *range(index + 1, rank)]), indices)
         return transpose(picked, [*range(added, added + index), *range(added), *range(added + index, added + rank - 1)])
 

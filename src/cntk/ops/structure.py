@@ -13,7 +13,7 @@ from cntk.default_options import default_override_or, get_default_override
 from cntk.device import DeviceDescriptor
 from cntk.functions import Function
 from cntk.graph import Axis, Constant, Initializer, Operand, OperandLike, Parameter, ShapeLike, Variable
-from cntk.graph.operations.elementwise import DTYPES
+from cntk.graph.types import DATA_TYPES
 from cntk.graph.variables import FLOAT32_BY_DEFAULT
 from cntk.ops.building import apply, unfolded
 
@@ -59,9 +59,11 @@ def output_variable(
 
 
 def placeholder(
-    shape: ShapeLike | None = None, dynamic_axes: Axis | Iterable[Axis] | None = None, name: str = ""
+    shape: ShapeLike | str | None = None, dynamic_axes: Axis | Iterable[Axis] | None = None, name: str = ""
 ) -> Variable:
     """A variable to be replaced later. What is left out here is taken from the replacement."""
+    if isinstance(shape, str):  # only a name
+        shape, name = None, shape
     dims = graph.UNKNOWN_SHAPE if shape is None else graph.as_shape(shape)
     axes = graph.UNKNOWN_AXES if dynamic_axes is None else graph.as_axes(dynamic_axes)
     return Variable.make("Placeholder", dims, dynamic_axes=axes, name=name)
@@ -131,7 +133,7 @@ def assign(ref: Operand, input: OperandLike, name: str = "") -> Function:
 
 
 def dtype_number(dtype: DTypeLike) -> int:
-    return next(number for number, known in DTYPES.items() if known is graph.as_dtype(dtype))
+    return next(number for number, known in DATA_TYPES.items() if known is graph.as_dtype(dtype))
 
 
 def cast(node_input: OperandLike, dtype: DTypeLike, name: str = "") -> Function:

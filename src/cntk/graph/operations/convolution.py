@@ -54,7 +54,8 @@ def kernel_steps(node: Node, kernel: ir.Shape) -> list[Steps]:
 def _correlate(x: ir.Node, kernel: ir.Node, slides: list[Slide], groups: int) -> ir.Node:
     """Channels last: (*space, c) and (maps, c / groups, *window) -> (*counts, maps)."""
     kernel = ir.transpose(kernel, [*range(2, len(kernel.shape)), 1, 0])
-    return ir.conv(padded(x, slides), kernel, [s.stride for s in slides], [s.dilation for s in slides], groups)
+    moves = [slide.steps for slide in slides]
+    return ir.conv(padded(x, slides), kernel, [m.stride for m in moves], [m.dilation for m in moves], groups)
 
 
 def _convolve(node: Node, kernel: ir.Node, x: ir.Node) -> ir.Node:

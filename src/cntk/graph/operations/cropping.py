@@ -23,8 +23,8 @@ class _Placement(NamedTuple):
 
     @staticmethod
     def of(slides: list[Slide]) -> _Placement:
-        centres = [(slide.span - 1) / 2 - slide.before for slide in slides[-2:]]
-        return _Placement(np.array(centres), np.array([slide.stride for slide in slides[-2:]]))
+        centres = [(slide.steps.span - 1) // 2 - slide.before for slide in slides[-2:]]
+        return _Placement(np.array(centres), np.array([slide.steps.stride for slide in slides[-2:]]))
 
     def inverse(self) -> _Placement:
         return _Placement(-self.origin / self.scale, 1 / self.scale)

@@ -7,19 +7,14 @@ import math
 import operator
 from collections.abc import Callable
 
-import numpy as np
-
 from cntk.graph.nodes import Node
 from cntk.graph.operations.common import at_most, equal, less, matched, maximum, no_axes, with_size
 from cntk.graph.rules import broadcast_shape
 from cntk.graph.table import Context, define
-from cntk.graph.types import DType, Shape, fits
+from cntk.graph.types import DATA_TYPES, DType, Shape, fits
 from cntk.graph.variables import Stored
 from reknit import ir
 from reknit.ir import elementwise
-
-#: The data types by their numbers in model files.
-DTYPES: dict[int, DType] = {1: np.float32, 2: np.float64, 4: np.float16}
 
 
 def log(x: ir.Node) -> ir.Node:
@@ -68,7 +63,7 @@ def _log_add_exp(a: ir.Node, b: ir.Node) -> ir.Node:
 
 def _clip(x: ir.Node, low: ir.Node, high: ir.Node) -> ir.Node:
     """The gradient passes at the bounds too, and never reaches them."""
-    value = ir.select(less(x, low), low, elementwise("minimum", x, high))
+    value = elementwise("minimum", maximum(x, low), high)
     return ir.custom_gradient(value, [x], lambda g, y, x: [ir.select(equal(x, y), g, 0)])
 
 
@@ -117,9 +112,9 @@ def _filled_like(cx: Context, node: Node, x: ir.Node) -> ir.Node:
 
 def new_dtype(node: Node) -> DType:
     number = node.attributes["newDataType"]
-    if number not in DTYPES:
+    if number not in DATA_TYPES:
         raise ValueError(f"the data type number {number} is not supported")
-    return DTYPES[number]
+    return DATA_TYPES[number]
 
 
 @define("Cast", dtype=new_dtype, attributes=["newDataType"])

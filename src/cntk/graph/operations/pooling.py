@@ -30,14 +30,21 @@ class _Windows:
 
     def __init__(self, node: Node, shape: ir.Shape) -> None:
         slides = pooling_slides(node, shape)
-        self.channels = len(shape) > 1 and slides[0].window == slides[0].stride == 1
+        self.channels = len(shape) > 1 and slides[0].steps.window == slides[0].steps.stride == 1
         self.slides = slides[self.channels :]
         self.axes = range(len(self.slides), 2 * len(self.slides))
 
     def of(self, x: ir.Node, fill: float = 0.0) -> ir.Node:
         """(*counts, *window), and then any channels."""
         x = padded(move_axis(x, 0, -1) if self.channels else x, self.slides, fill)
-        return ir.windows(x, [slide.window for slide in self.slides], [slide.stride for slide in self.slides])
+        return ir.windows(
+            x, [slide.steps.window for slide in self.slides], [slide.steps.stride for slide in self.slides]
+        )
+
+    def counts(self, x: ir.Node) -> ir.Node:
+        """How many elements of each window are not padding."""
+        ones = ir.full(1, ir.Type(x.dtype, (1, *x.shape[1:]) if self.channels else x.shape))
+        return ir.reduce("sum", self.of(ones), self.axes)
 
     def result(self, reduced: ir.Node) -> ir.Node:
         y = ir.reshape(reduced, [n for axis, n in enumerate(reduced.shape) if axis not in self.axes])
@@ -67,11 +74,13 @@ def _pool(node: Node, x: ir.Node) -> ir.Node:
     windows = _Windows(node, x.shape)
     over = Over(windows.axes, x.layout)
     if kind == MAX:
-        return windows.result(_maximum(over, windows.of(x, -np.inf)))
+        top = _maximum(over, windows.of(x, -np.inf))
+        if node.attributes.get("ceilOutDim"):  # a last window may hold nothing but padding
+            top = ir.select(windows.counts(x), top, 0)
+        return windows.result(top)
     if node.attributes.get("includePad") or not any(slide.before > 0 or slide.after for slide in windows.slides):
         return windows.result(over.mean(windows.of(x)))
-    ones = ir.full(1, ir.Type(x.dtype, (1, *x.shape[1:]) if windows.channels else x.shape))
-    return windows.result(over.reduce("sum", windows.of(x)) / maximum(ir.reduce("sum", windows.of(ones), over.axes), 1))
+    return windows.result(over.reduce("sum", windows.of(x)) / maximum(windows.counts(x), 1))
 
 
 @define_formula("Unpooling", attributes=["poolingType", "unpoolingWindowShape", "strides", "autoPadding"])
@@ -91,12 +100,14 @@ def _unpool(node: Node, y: ir.Node, x: ir.Node) -> ir.Node:
         blank = ir.full(0, ir.Type(parts.dtype, x.shape, layout))
         return gradients({windows.of(blank): parts}, [blank])[0]
 
-    chosen = _first_maximum(over, seen, top)
-    if any(slide.window > slide.stride for slide in windows.slides):
-        # Of windows that choose one element, the last wins. It sees the element earliest, so its claim outweighs the rest.
+    chosen = written = _first_maximum(over, seen, top)
+    if any(slide.steps.window > slide.steps.stride for slide in windows.slides):
+        # Of the windows that choose one element, the last wins: it sees the element earliest, and so claims most.
         claims = ir.cast(chosen, ir.FLOAT64) * ir.elementwise("exp", -1.1 * ir.cast(over.numbers(seen), ir.FLOAT64))
-        chosen = ir.cast(less(windows.of(put_back(claims)), 2 * claims), x.dtype)
-    return put_back(ir.select(chosen, ir.reshape(move_axis(y, 0, -1) if windows.channels else y, top.shape), 0))
+        written = ir.cast(less(windows.of(put_back(claims)), 2 * claims), x.dtype)
+    y = ir.reshape(move_axis(y, 0, -1) if windows.channels else y, top.shape)
+    # As in CNTK, a window that was overwritten still gets a gradient.
+    return put_back(ir.custom_gradient(ir.select(written, y, 0), [y], lambda g, *_: [ir.select(chosen, g, 0)]))
 
 
 def _bins(first: Any, last: Any, count: int, size: int) -> list[range]:

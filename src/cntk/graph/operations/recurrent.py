@@ -49,7 +49,7 @@ def _offsets(node: Node) -> tuple[int, ...]:
     return (1, -1) if node.attributes["bidirectional"] else (1,)
 
 
-def _part_shapes(node: Node, width: int) -> list[Shape]:
+def part_shapes(node: Node, width: int) -> list[Shape]:
     """The input and state weights of each layer and direction, and then their two biases in the same order."""
     hidden, layers, directions = node.attributes["hiddenSize"], node.attributes["numLayers"], len(_offsets(node))
     rows = _CELLS[node.attributes["recurrentOp"]][0] * hidden
@@ -64,11 +64,9 @@ def _stack_shape(node: Node) -> Shape:
     if node.attributes["recurrentOp"] not in _CELLS:
         raise ValueError(f"the cell must be one of {', '.join(_CELLS)}, but is '{node.attributes['recurrentOp']}'")
     if len(x.shape) != 1 or x.shape == (FREE,) or min(hidden, node.attributes["numLayers"]) < 1:
-        raise ValueError(
-            "expected frames that are vectors of a fixed size, and at least one layer of at least one unit"
-        )
+        raise ValueError("the frames must be vectors of a fixed size, and there must be layers and hidden units")
     if x.shape != (INFERRED,):
-        count = sum(map(math.prod, _part_shapes(node, x.shape[0])))
+        count = sum(map(math.prod, part_shapes(node, x.shape[0])))
         weights.resize((count // hidden, hidden))
         if is_concrete(weights.shape) and math.prod(weights.shape) != count:
             raise ValueError(f"the weights must have {count} elements")
@@ -83,7 +81,7 @@ def _affine(x: ir.Node, weights: ir.Node, bias: ir.Node) -> ir.Node:
 def _stack(cx: Context, node: Node, x: ir.Node, weights: ir.Node) -> ir.Node:
     width, step = x.shape[0], _CELLS[node.attributes["recurrentOp"]][1]
     assert isinstance(width, int)
-    shapes = _part_shapes(node, width)
+    shapes = part_shapes(node, width)
     starts = itertools.accumulate(map(math.prod, shapes), initial=0)
     parts = [
         ir.reshape(ir.slice_axis(flat(weights), 0, at, math.prod(shape)), shape) for shape, at in zip(shapes, starts)

@@ -83,14 +83,16 @@ def _distribution(cx: Context, node: Node, like: ir.Node | None = None) -> ir.No
 
 def _weights_shape(node: Node) -> Shape:
     weights, count = node.inputs[0], node.attributes["numSamples"]
-    if not weights.shape or math.prod(weights.shape[:-1]) != 1 or any(x.is_dynamic_axis for x in weights.dynamic_axes):
-        raise ValueError("the weights must be one vector, without dynamic axes")
+    if not weights.shape or math.prod(weights.shape[:-1]) != 1:
+        raise ValueError("the weights must be one vector")
     if count < 1 or (not node.attributes["allowDuplicates"] and 0 <= weights.shape[-1] <= count):
         raise ValueError("the number of samples must be positive and, without duplicates, below the number of classes")
     return weights.shape
 
 
 def _probabilities(node: Node, weights: ir.Node) -> ir.Node:
+    if weights.layout:
+        raise ValueError("the weights cannot have dynamic axes")
     weights = ir.cast(ir.stop_gradient(weights), ir.FLOAT64)
     weights = ir.check(weights, at_most(0, weights), f"{node.label}: a weight is negative")
     needed = 1 if node.attributes["allowDuplicates"] else node.attributes["numSamples"]

@@ -71,8 +71,8 @@ def _slice_axis(x: ir.Node, axis: int, begin: int, end: int, stride: int) -> ir.
     """An `end` of 0 is the end of the axis. A negative stride goes through the same range, from its last element."""
     size = x.shape[axis]
     start, stop = begin if begin >= 0 else size + begin, end if end > 0 else size + end
-    if any(isinstance(gap, int) and gap < 0 for gap in (start, stop - start, size - stop)):
-        raise RuntimeError(f"the range [{begin}, {end}) does not fit axis {axis}")
+    if any(isinstance(gap, int) and gap < 0 for gap in (start, stop - start - 1, size - stop)):
+        raise RuntimeError(f"the range [{begin}, {end}) is empty, or does not fit axis {axis}")
     if not stride:
         raise ValueError("a stride cannot be 0")
     count = ir.at_least_zero(stop - start + abs(stride) - 1) // abs(stride)

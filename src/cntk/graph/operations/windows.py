@@ -13,17 +13,11 @@ T = TypeVar("T")
 class Slide(NamedTuple):
     """Along one axis of `size`: `count` windows, the first of which starts `before` elements ahead of the axis."""
 
+    steps: Steps
     size: ir.Dim
-    window: int
-    stride: int
-    dilation: int
-    before: int
     count: ir.Dim
+    before: int
     after: int
-
-    @property
-    def span(self) -> int:
-        return (self.window - 1) * self.dilation + 1
 
 
 class Steps(NamedTuple):
@@ -50,14 +44,14 @@ class Steps(NamedTuple):
         before = (self.span - 1) // 2 if self.auto_pad else self.lower_pad
         if not isinstance(size, int) or not isinstance(count, int):
             # No centring here: a run-time size is the longest sequence, which must not affect the others.
-            return Slide(size, self.window, self.stride, self.dilation, before, count, padding - before)
+            return Slide(self, size, count, before, padding - before)
         if size + self.padding < self.span:
             raise ValueError(f"a window of {self.span} does not fit an axis of size {size}")
         covered = (count - 1) * self.stride + 1
         if self.auto_pad:
             before -= int((size - covered) / 2)
         after = max(covered + self.span - 1 - before - size, 0)
-        return Slide(size, self.window, self.stride, self.dilation, before, count, after)
+        return Slide(self, size, count, before, after)
 
     def smallest_size(self, count: ir.Dim) -> ir.Dim:
         """The smallest axis that has `count` windows."""
