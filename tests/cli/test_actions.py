@@ -46,7 +46,13 @@ def test_test_write_and_cv_agree_with_numpy(project):
     assert f"Best model = {Path('Models/m')} with min err" in log
 
 
-def test_an_inherited_builder_does_not_hide_the_trained_model(project):
+def test_a_missing_node_among_others_is_skipped(project):
+    log = project.run("command=Train:Test", "evalNodeNames=mse:top5")
+    assert re.search("WARNING: .* no node named 'top5'", log)
+    assert len(project.figures(log, "mse", "Final Results")) == 1
+
+
+def test_a_new_network_does_not_hide_the_trained_model(project):
     trained = project.run("command=Train:Test")
     log = project.run("command=Train", "Train=[action=test]")
     assert project.figures(log, "mse", "Final Results") == project.figures(trained, "mse", "Final Results")

@@ -141,6 +141,18 @@ def test_a_worse_epoch_is_rolled_back_and_repeated_more_slowly(project):
     assert project.figures(log, "learningRatePerSample")[:3] == [1, 1, 0.02]
 
 
+@pytest.mark.parametrize(
+    "adjust", ["learnRateAdjustInterval=2", "continueReduce=true", "learnRateDecreaseFactor=1", "loadBestModel=false"]
+)
+def test_adjusting_always_comes_to_an_end(project, adjust):
+    sgd = "momentumPerMB=0; learningRatesPerSample=1*3; minibatchSize=10; maxEpochs=6; minLearningRatePerSample=0"
+    log = project.train(
+        f"{sgd}; saveBestModelPerCriterion; AutoAdjust=[autoAdjustLR=after; {adjust}]", "cvReader=$reader$"
+    )
+    assert "learnRatePerSample reduced" in log
+    assert np.isfinite([project.value(), project.value(model="Models/m_mse")]).all()
+
+
 def test_a_small_gain_reduces_the_rate_until_training_ends(project):
     adjust = "autoAdjustLR=after; reduceLearnRateIfImproveLessThan=1; learnRateDecreaseFactor=0.5"
     log = project.train(f"maxEpochs=9; momentumPerMB=0; minLearningRatePerSample=0.004; AutoAdjust=[{adjust}]")

@@ -57,10 +57,11 @@ def binary(config: Config) -> list[Any]:
 
 
 def uci(config: Config) -> list[Any]:
-    columns = {}
+    tables: dict[Path, dict[str, io.UCIColumns]] = {}
     for name, section in _sections(config, "start", "dim", "labelDim").items():
         kind = "Category" if section.defines("labelDim") or section.defines("labelMappingFile") else "Regression"
         kind = section.choice("labelType", ("Category", "Regression", "None"), kind)
+        columns = tables.setdefault(section.file("file"), {})
         start, dim = section.integer("start", 0, least=0), section.integer("dim", 1, least=1)
         if kind == "Category":
             mapping = _optional_file(section, "labelMappingFile")
@@ -68,7 +69,7 @@ def uci(config: Config) -> list[Any]:
         elif kind == "Regression":
             columns[name] = io.UCIColumns(start, dim)
     delimiter, point = config.string("customDelimiter", "") or None, config.string("customDecimalPoint", ".")
-    return [io.UCIDeserializer(config.file("file"), columns, delimiter, point, _dtype(config))]
+    return [io.UCIDeserializer(path, columns, delimiter, point, _dtype(config)) for path, columns in tables.items()]
 
 
 def _range(config: Config, name: str, default: float) -> tuple[float, float]:

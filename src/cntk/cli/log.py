@@ -7,12 +7,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import IO, Any
 
 
 @dataclass
 class Log:
-    stream: TextIO
+    stream: IO[str]
     timestamps: bool = False
     _bar: Any = None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 
 from cntk.cli.log import Log
@@ -11,6 +12,7 @@ from cntk.script.config import Config
 from cntk.script.drafts import loading
 from cntk.script.drafts.vertices import Vertex
 from cntk.script.network import Network
+from cntk.script.source import ScriptWarning
 
 
 def trained_network(config: Config, log: Log) -> Network:
@@ -25,11 +27,13 @@ def trained_network(config: Config, log: Log) -> Network:
 
 def named_nodes(network: Network, config: Config, setting: str, default: Sequence[Variable]) -> dict[str, Variable]:
     """The nodes that a setting such as `outputNodeNames` lists, or else the `default` ones, by name."""
-    chosen: list[Variable] = []
-    for name in config.strings(setting, []):
-        if not (found := network.find(name)):
-            raise config.error(setting, f"the network has no node named '{name}'", name, network.nodes)
-        chosen += found
+    found = {name: network.find(name) for name in config.strings(setting, [])}
+    chosen = [x for nodes in found.values() for x in nodes]
+    for name in (name for name in found if not found[name]):
+        error = config.error(setting, f"the network has no node named '{name}'", name, network.nodes)
+        if not chosen:
+            raise error
+        warnings.warn(str(error), ScriptWarning, stacklevel=1)  # CNTK's own examples list nodes that they lack
     names = {x: name for name, x in network.nodes.items()}
     return {names.get(x, x.uid): x for x in chosen or default}
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cntk import graph, learners
+from cntk.cli.log import Log
 from cntk.cli.reader import Minibatch
 from cntk.cli.settings import Settings
 from cntk.graph import Parameter, Variable
@@ -22,7 +23,7 @@ _RMSPROP = {"rms_gamma": 0.99, "rms_wgt_inc": 1.2, "rms_wgt_dec": 0.75, "rms_wgt
 class Optimizer:
     """Minimizes the first of `criteria`, and measures the others."""
 
-    def __init__(self, settings: Settings, network: Network, criteria: Sequence[Variable]) -> None:
+    def __init__(self, settings: Settings, network: Network, criteria: Sequence[Variable], momentum: float) -> None:
         config = settings.config
         self._criteria = criteria
         self._update = config.choice("gradUpdateType", _UPDATES, "none")
@@ -53,7 +54,7 @@ class Optimizer:
         self._groups: dict[tuple[float, bool], list[Parameter]] = defaultdict(list)
         for parameter in self.parameters:
             self._groups[network.rate_multipliers.get(parameter, 1), parameter not in unpenalized].append(parameter)
-        self._momentum = 0.0
+        self._momentum = momentum
         self.reset()
 
     def reset(self) -> None:
@@ -97,6 +98,26 @@ class Optimizer:
             return learners.sgd(parameters, rate, **options)
         make = learners.nesterov if self._nesterov else learners.momentum_sgd
         return make(parameters, rate, momentum, True, **options)
+
+
+def schedule_nodes(network: Network, settings: Settings, epoch: int, log: Log) -> None:
+    """Applies the schedules of dropout and batch normalization. Until they leave 0, nodes keep their own values."""
+    nodes, norm = graph.nodes_under(network.root, into_blocks=True), "BatchNormalization"
+    for op_name, attribute, title, schedule in [
+        ("Dropout", "dropoutRate", "dropout rate", settings.dropout_rates),
+        (norm, "normalizationTimeConstant", "batch normalization time constant", settings.normalization_times),
+        (norm, "blendTimeConstant", "batch normalization blend time constant", settings.blend_times),
+    ]:
+        if not any(schedule.values[: epoch + 1]):
+            continue
+        targets = [node for node in nodes if node.op_name == op_name and not node.body]
+        if epoch == 0 or schedule[epoch] != schedule[epoch - 1]:
+            log(f"Setting {title} to {schedule[epoch]:.8g}.")
+            if not targets:
+                log(f"WARNING: The network has no {op_name} node.")
+        for node in targets:
+            if not node.custom_attributes.get("fixedRate"):
+                graph.edit(node, attribute, schedule[epoch])
 
 
 def _normalization_parameters(root: graph.Node) -> set[Variable]:

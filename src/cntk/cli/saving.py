@@ -18,8 +18,9 @@ class Progress:
     rate: float = 0.0
     minibatch_size: int = 0  # as last tuned
     criterion: float = math.inf  # at the last adjustment of the rate
+    recent: list[float] = field(default_factory=list)  # the criterion of each epoch since then
+    reductions: int = 0  # of the rate
     searched_rates: list[float] = field(default_factory=list)
-    reducing: bool = False
     #: Each criterion's lowest average on the validation data, and after how many epochs it came.
     best: dict[str, list[float]] = field(default_factory=dict)
 

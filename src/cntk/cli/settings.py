@@ -77,7 +77,7 @@ class AutoAdjust:
             raise config.error("learnRateDecreaseFactor", rule)
         self.keep_reducing = config.boolean("continueReduce", False)
         self.interval = max(1, config.integer("learnRateAdjustInterval", 1))
-        self.roll_back = config.boolean("loadBestModel", True)
+        self.roll_back = config.boolean("loadBestModel", True) and self.decrease < 1  # or the repeats would never end
         self.use_validation = config.boolean("UseCVSetControlLRIfCVExists", True)
         self.use_metric = config.boolean("UseEvalCriterionControlLR", False)
 

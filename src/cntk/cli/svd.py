@@ -8,7 +8,7 @@ import numpy as np
 
 from cntk import graph
 from cntk.cli.log import Log
-from cntk.graph import Parameter
+from cntk.graph import Parameter, Variable
 from cntk.script.config import Config, to_number, to_pattern
 from cntk.script.network import Network
 
@@ -29,7 +29,7 @@ def factorize(config: Config, log: Log) -> None:
     """Replaces each chosen matrix `W` by `W_U * W_V`, and saves the model as `outputModelPath`."""
     network, multiple = Network.load(config.path("modelPath")), config.integer("AlignedSize", 8, least=1)
     rules, output = _rules(config), config.path("outputModelPath")
-    products = {}
+    products: dict[Variable, Variable] = {}
     for name, x in network.nodes.items():
         ratio = next((ratio for pattern, ratio in rules if pattern.fullmatch(name)), None)
         if ratio is None or not isinstance(x, Parameter) or len(x.shape) != 2 or 1 in x.shape:

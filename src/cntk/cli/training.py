@@ -9,12 +9,11 @@ import statistics
 import time
 from functools import partial
 
-from cntk import graph
 from cntk.cli import tuning
 from cntk.cli.evaluation import Scorer
 from cntk.cli.log import Log, Tally, fixed
 from cntk.cli.networks import named_nodes
-from cntk.cli.optimizer import Optimizer
+from cntk.cli.optimizer import Optimizer, schedule_nodes
 from cntk.cli.precompute import precompute
 from cntk.cli.reader import Reader
 from cntk.cli.saving import ModelFiles, Progress
@@ -37,16 +36,13 @@ def train(config: Config, log: Log) -> None:
     files = ModelFiles(settings.config.path("modelPath"), settings.epochs)
     done = files.latest() if config.boolean("makeMode", True) else None
     if done is None and not has_builder(config):
-        raise config.error(
-            "action", "train needs a BrainScriptNetworkBuilder, NDLNetworkBuilder or SimpleNetworkBuilder"
-        )
-    if done is not None:
-        config.ignore(*(name for name in config.names() if name.lower().endswith("networkbuilder")))
+        raise config.error("action", "train needs a network builder, such as a BrainScriptNetworkBuilder block")
     if done == settings.epochs:
         log(f"Final model exists: {files.path}\nNo further training is necessary.")
         config.ignore_all()
         return
     if done is not None:
+        config.ignore(*(name for name in config.names() if name.lower().endswith("networkbuilder")))
         log(f"Starting from checkpoint. Loading network from '{files.model(done)}'.")
     network = build_network(config) if done is None else Network.load(files.model(done))
     if done and network.origin:  # it has been built anew, so its dropout would start over
@@ -67,16 +63,15 @@ class Training:
         metrics = named_nodes(network, settings.config, "evalCriterionNodeName", network.evaluations)
         criteria = dict(itertools.islice(losses.items(), 1)) | metrics
         self.scorer = Scorer(network, criteria)
-        self.optimizer = Optimizer(settings, network, list(criteria.values()))
         self.reader = Reader(config.block("reader"), shuffle=True, training=True)
         self.validation = Reader(config.block("cvReader"), shuffle=False) if "cvReader" in config else None
+        self.optimizer = Optimizer(settings, network, list(criteria.values()), self._momentum(0))
         self.board = None
         if settings.config.string("tensorBoardLogDir", ""):
             self.board = TensorBoardProgressWriter(log_dir=settings.config.path("tensorBoardLogDir"))
         self.progress = Progress()
         self.epoch_samples = settings.epoch_size  # 0 until the length of a sweep is known
         self.minibatches = 0
-        self.recent: list[float] = []  # the criterion of each epoch since the rate was last adjusted
 
     def run(self, resumed: int | None) -> None:
         self._describe()
@@ -92,6 +87,7 @@ class Training:
             following = self._epoch(epoch)
             if following is None:
                 self.network.save(self.files.path)
+                self.log("Finished training and saved final model")
                 break
             epoch = following
         for name, (_, done) in self.progress.best.items():
@@ -114,14 +110,14 @@ class Training:
     def _epoch(self, epoch: int) -> int | None:
         """Runs an epoch, and gives the next one: an earlier one after a rollback, or None to end early."""
         settings, progress, started = self.settings, self.progress, time.perf_counter()
-        self._schedule_nodes(epoch)
+        schedule_nodes(self.network, settings, epoch, self.log)
         self._choose_rate(epoch)
         if progress.rate < settings.least_rate:
             reason = f"is less than minLearningRatePerSample {settings.least_rate:.8g}. Training complete."
             self.log(f"Learn Rate Per Sample for Epoch[{epoch + 1}] = {progress.rate:.8g} {reason}")
             return None
         size = progress.minibatch_size = self._choose_size(epoch)
-        momentum = settings.momentum(epoch, self._nominal_samples(epoch))
+        momentum = self._momentum(epoch)
         if settings.verbose:
             self.log(
                 f"\nStarting Epoch {epoch + 1}: learning rate per sample = {progress.rate:f}  "
@@ -140,7 +136,7 @@ class Training:
         if self.validation:
             validated = self._validate(epoch, self.validation)
             tally = validated if settings.auto.use_validation else tally
-        self.recent.append(tally.averages[min(settings.auto.use_metric, len(tally.names) - 1)])
+        progress.recent.append(tally.averages[min(settings.auto.use_metric, len(tally.names) - 1)])
         return self._conclude(epoch + 1)
 
     def _title(self, epoch: int) -> str:
@@ -150,32 +146,18 @@ class Training:
         """The minibatch that per-minibatch settings are meant for, whatever size is tuned."""
         return self.reader.samples_per_minibatch(self.settings.minibatch_sizes[epoch], epoch)
 
-    def _schedule_nodes(self, epoch: int) -> None:
-        """Applies the schedules of dropout and batch normalization. Until they change, nodes keep their own values."""
-        nodes = graph.nodes_under(self.network.root, into_blocks=True)
-        for op_name, attribute, title, schedule in [
-            ("Dropout", "dropoutRate", "dropout rate", self.settings.dropout_rates),
-            ("BatchNormalization", "normalizationTimeConstant", "batch normalization time constant",
-             self.settings.normalization_times),
-            ("BatchNormalization", "blendTimeConstant", "batch normalization blend time constant",
-             self.settings.blend_times),
-        ]:  # fmt: skip
-            if not any(schedule.values[: epoch + 1]):
-                continue
-            targets = [node for node in nodes if node.op_name == op_name and not node.body]
-            if epoch == 0 or schedule[epoch] != schedule[epoch - 1]:
-                self.log(f"Setting {title} to {schedule[epoch]:.8g}.")
-                if not targets:
-                    self.log(f"WARNING: The network has no {op_name} node.")
-            for node in targets:
-                if not node.custom_attributes.get("fixedRate"):
-                    graph.edit(node, attribute, schedule[epoch])
+    def _momentum(self, epoch: int) -> float:
+        return self.settings.momentum(epoch, self._nominal_samples(epoch))
 
     def _choose_rate(self, epoch: int) -> None:
         settings, progress = self.settings, self.progress
         if settings.auto.search == "before" and epoch >= len(settings.rates):
             progress.rate = tuning.search_rate(settings, epoch, progress, partial(self._trial, epoch), self.log)
-        elif settings.auto.search == "none" or epoch < len(settings.rates) or not progress.rate:
+        elif (
+            settings.auto.search != "after"
+            or not progress.rate
+            or (epoch < len(settings.rates) and not progress.reductions)
+        ):
             progress.rate = settings.rate(epoch, self._nominal_samples(epoch))
 
     def _choose_size(self, epoch: int) -> int:
@@ -187,7 +169,7 @@ class Training:
 
     def _trial(self, epoch: int, rate: float, size: int) -> float:
         model, state = models.to_bytes(self.network.root, ""), self.optimizer.state()
-        self.optimizer.configure(rate, self.settings.momentum(epoch, self._nominal_samples(epoch)))
+        self.optimizer.configure(rate, self._momentum(epoch))
         step, tally = self.optimizer.step if rate else self.scorer.measure, Tally(self.scorer.names)
         for minibatch in self.reader.epoch(self.scorer.inputs, size, epoch, self.settings.epoch_size):
             tally.add(step(minibatch))
@@ -247,26 +229,20 @@ class Training:
 
     def _conclude(self, done: int) -> int | None:
         """Adjusts the rate if that is due, and saves. Gives what `_epoch` gives."""
-        auto, criterion = self.settings.auto, statistics.fmean(self.recent)
-        if done % auto.interval:
-            if math.isnan(criterion) and auto.search != "after":
-                raise RuntimeError(_NOT_A_NUMBER)
-            self._save(done)
-            return done
-        self.recent.clear()
-        before = self.progress.criterion
-        adjusts = auto.search == "after" and done > len(self.settings.rates)
+        auto, before = self.settings.auto, self.progress.criterion
+        criterion, is_due = statistics.fmean(self.progress.recent), done % auto.interval == 0
+        adjusts = is_due and auto.search == "after" and done > len(self.settings.rates)
         if adjusts and auto.roll_back and not criterion <= before:
             done = self._roll_back(done - auto.interval)
         elif math.isnan(criterion):
             raise RuntimeError(_NOT_A_NUMBER)
-        else:
+        elif is_due:
             self.progress.criterion = criterion
-        if adjusts and before < math.inf and not self._adjust_rate(before - criterion, before):
-            self.log("Finished training and saved final model")
-            return None
+        if is_due:
+            self.progress.recent = []
+        goes_on = not adjusts or tuning.adjust_rate(auto, self.progress, before, criterion, self.log)
         self._save(done)
-        return done
+        return done if goes_on else None
 
     def _roll_back(self, done: int) -> int:
         path, current = self.files.model(done), self.progress
@@ -275,23 +251,8 @@ class Training:
         self._read_checkpoint(done)
         for later in range(done + 1, done + self.settings.auto.interval):
             self.files.model(later).unlink(missing_ok=True)
-        self.progress.rate, self.progress.reducing = current.rate, current.reducing
+        self.progress.rate, self.progress.reductions = current.rate, current.reductions
         return done
-
-    def _adjust_rate(self, gain: float, before: float) -> bool:
-        """Changes the rate by how much the criterion fell. False means that training has stopped paying."""
-        auto, progress = self.settings.auto, self.progress
-        stalled = not gain > auto.reduce_below * before
-        if stalled and progress.reducing:
-            return False
-        if stalled or progress.reducing:
-            progress.reducing = auto.keep_reducing
-            progress.rate *= auto.decrease
-            self.log(f"learnRatePerSample reduced to {progress.rate:.8g}")
-        elif gain > auto.increase_above * before and not auto.keep_reducing:
-            progress.rate *= auto.increase
-            self.log(f"learnRatePerSample increased to {progress.rate:.8g}")
-        return True
 
     def _save(self, done: int) -> None:
         # The checkpoint goes first: a model without one would resume with its momentum lost.

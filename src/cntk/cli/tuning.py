@@ -1,4 +1,4 @@
-"""The searches of `AutoAdjust`, which try settings on the start of an epoch before it runs."""
+"""`AutoAdjust`: changes the rate after an epoch, or tries settings on the start of one before it runs."""
 
 from __future__ import annotations
 
@@ -8,12 +8,31 @@ from typing import TypeAlias
 
 from cntk.cli.log import Log
 from cntk.cli.saving import Progress
-from cntk.cli.settings import Settings
+from cntk.cli.settings import AutoAdjust, Settings
 
 #: Trains briefly with a rate per sample and a minibatch size, undoes that, and gives the average loss.
 Trial: TypeAlias = Callable[[float, int], float]
 
 _GOLDEN = 0.618
+_USELESS_RATE = 1e-12
+
+
+def adjust_rate(auto: AutoAdjust, progress: Progress, before: float, after: float, log: Log) -> bool:
+    """Changes the rate by how much the criterion fell. False means that training has stopped paying."""
+    if before == math.inf and not math.isnan(after):
+        return True
+    stalled = not before - after > max(auto.reduce_below * before, 0)
+    reducing = auto.keep_reducing and progress.reductions
+    if stalled and reducing:
+        return False
+    if stalled or reducing:
+        progress.reductions += 1
+        progress.rate *= auto.decrease
+        log(f"learnRatePerSample reduced to {progress.rate:.8g}")
+    elif before - after > auto.increase_above * abs(before) and not auto.keep_reducing:
+        progress.rate *= auto.increase
+        log(f"learnRatePerSample increased to {progress.rate:.8g}")
+    return progress.rate >= _USELESS_RATE
 
 
 def trial_samples(settings: Settings, epoch: int) -> int:
@@ -34,7 +53,7 @@ def search_rate(settings: Settings, epoch: int, progress: Progress, trial: Trial
         weight = math.sqrt(trial_samples(settings, epoch) / settings.epoch_size) if settings.epoch_size else 0.3
         bar += weight * max(progress.criterion - bar, 0)
     high = max(progress.searched_rates) / _GOLDEN if progress.searched_rates else 1 / (8 * math.sqrt(size))
-    while (at_high := loss(high)) > bar and high > 0.3 * settings.least_rate:
+    while (at_high := loss(high)) > bar and high > max(0.3 * settings.least_rate, _USELESS_RATE):
         high *= _GOLDEN
 
     if epoch < settings.auto.thorough_epochs:

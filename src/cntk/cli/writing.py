@@ -62,7 +62,7 @@ class Format:
         return parts["sampleSeparator"].join(lines)
 
     def _categories(self, frames: ir.Array, dims: tuple[int, ...]) -> ir.Array:
-        winners = frames.shape[1] - 1 - frames[:, ::-1].argmax(axis=1, keepdims=True)  # the last of any ties
+        winners: ir.Array = frames.shape[1] - 1 - frames[:, ::-1].argmax(axis=1, keepdims=True)  # the last of any ties
         if not self.labels:
             return winners
         if len(self.labels) not in (frames.shape[1], *dims[:1]):

@@ -38,7 +38,9 @@ class VariableSchema(list[VariableLayout]):
 
 
 def _schema(variables: Iterable[Variable]) -> VariableSchema:
-    return VariableSchema(VariableLayout(x.name or x.uid, math.prod(x.shape), x.is_sparse, x.dtype) for x in variables)
+    return VariableSchema(
+        VariableLayout(x.name or x.uid, math.prod(x.shape), x.is_sparse, x.dtype or np.float32) for x in variables
+    )
 
 
 class ModelEvaluation:
