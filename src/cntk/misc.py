@@ -8,14 +8,16 @@ from collections.abc import Callable
 import numpy as np
 
 from cntk import graph, layers, ops
+from cntk.default_options import default_options
 from cntk.functions import Function
 from cntk.graph import Node, Stored, Variable
 from cntk.graph.operations.recurrent import part_shapes
+from cntk.layers.common import Layer
 
 __all__ = ["convert", "convert_optimized_rnnstack"]
 
 #: For each of cuDNN's cells that a layer can stand for: the layer, its activation, and where cuDNN has each gate.
-_CELLS = {
+_CELLS: dict[str, tuple[Layer, Layer, list[int]]] = {
     "lstm": (layers.LSTM, ops.tanh, [0, 2, 1, 3]),
     "rnnTanh": (layers.RNNStep, ops.tanh, [0]),
     "rnnReLU": (layers.RNNStep, ops.relu, [0]),
@@ -84,5 +86,5 @@ def _as_layers(stack: Function) -> Function:
             return recurrence(f"{index}", False)
         return layers.Sequential([(recurrence(f"fw{index}", False), recurrence(f"bw{index}", True)), ops.splice])
 
-    with layers.default_options(dtype=weights.dtype, use_peepholes=False, enable_self_stabilization=False):
+    with default_options(dtype=weights.dtype, use_peepholes=False, enable_self_stabilization=False):
         return layers.For(range(settings["numLayers"]), layer)

@@ -50,6 +50,11 @@ def test_arrays_as_initial_weights():
     np.testing.assert_allclose(convolved.ravel(), (kernel * data).sum(axis=(1, 2)), rtol=1e-5)
 
 
+def test_embedding_of_several_axes():
+    model = L.Embedding((2, 3))(C.input_variable(4, is_sparse=True))
+    np.testing.assert_array_equal(model.eval(C.Value.one_hot([2, 0], 4)), model.E.value[[2, 0]])
+
+
 def test_grouped_convolution_keeps_groups_apart():
     model = L.Convolution2D(1, 2, groups=2, init=1)(C.input_variable((4, 1, 1)))
     assert model.W.shape == (2, 2, 1, 1)

@@ -80,6 +80,17 @@ def test_trace(capsys):
     assert "gradient of Abs 'first': (2, 1), magnitudes sum to 8\n" in capsys.readouterr().err
 
 
+def test_node_timing(capsys, monkeypatch):
+    monkeypatch.setenv("REKNIT_BACKEND", "native")
+    model = C.times(C.input_variable(8), C.parameter((8, 8)), name="product")
+    debugging.set_node_timing(True)
+    model.eval(np.ones((2, 8)))
+    model.print_node_timing()
+    assert re.search(r"ms .*% .*Times 'product'", capsys.readouterr().out)
+    model.print_node_timing()
+    assert not capsys.readouterr().out
+
+
 def test_dump_function(capsys):
     debugging.dump_function(C.layers.Dense(2, name="out")(C.input_variable(3, name="x")), "model")
     signature, *parts = capsys.readouterr().out.splitlines()

@@ -1,7 +1,8 @@
-"""Switches that watch every node's value and gradient. They call into Python for each, so they are slow."""
+"""Switches that watch every node. Checking and tracing call into Python for each value and gradient, which is slow."""
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from cntk import probes
 from cntk.graph import Node, edits
-from reknit import ir
+from reknit import debug, ir
 
 #: Is shown the name of a value or gradient, and its rows.
 Watcher = Callable[[str, ir.Array], None]
@@ -42,21 +43,29 @@ def set_computation_network_trace_level(level: int) -> None:
     _switch("trace", trace if level > 0 else None)
 
 
-def _switch(name: str, watch: Watcher | None) -> None:
-    def probe(node: Node, value: ir.Node) -> ir.Node:
-        if watch is None or any(output.is_sparse for output in node.outputs):
-            return value
-        return ir.custom_gradient(
-            _shown(value, watch, f"value of {node.label}"),
-            [value],
-            lambda gradient, *_: [_shown(gradient, watch, f"gradient of {node.label}")],
-        )
+def set_node_timing(enable: bool) -> None:
+    """While on, native code times each of its kernels, for `print_node_timing`. That costs little."""
+    if debug.timing != enable:
+        debug.timing = enable
+        edits.meaning += 1
 
+
+def _switch(name: str, watch: Watcher | None) -> None:
     if watch:
-        probes.active[name] = probe
+        probes.active[name] = functools.partial(_watched, watch)
     elif not probes.active.pop(name, None):
         return
     edits.meaning += 1
+
+
+def _watched(watch: Watcher, node: Node, value: ir.Node) -> ir.Node:
+    if any(output.is_sparse for output in node.outputs):
+        return value
+    return ir.custom_gradient(
+        _shown(value, watch, f"value of {node.label}"),
+        [value],
+        lambda gradient, *_: [_shown(gradient, watch, f"gradient of {node.label}")],
+    )
 
 
 def _shown(x: ir.Node, watch: Watcher, what: str) -> ir.Node:
@@ -65,7 +74,3 @@ def _shown(x: ir.Node, watch: Watcher, what: str) -> ir.Node:
         return [value]
 
     return ir.host_call(show, [x], [x.type])[0]
-
-
-def set_node_timing(enable: bool) -> None:
-    pass

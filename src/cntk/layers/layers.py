@@ -98,7 +98,8 @@ def Embedding(
         raise ValueError("Embedding: give either shape or weights")
     else:
         table = Parameter(INFERRED + as_tuple(shape), init=get_default_override(Embedding, init=init), name="E")
-    return BlockFunction("Embedding", name)(lambda x: ops.times(x, table))
+    output_rank = 1 if shape is None else len(table.shape) - 1
+    return BlockFunction("Embedding", name)(lambda x: ops.times(x, table, output_rank))
 
 
 def Dropout(

@@ -44,10 +44,11 @@ def _statements(functions: Sequence[Function]) -> Iterator[str]:
         label = _label(_SYMBOLS.get(function.op_name, function.op_name), function.name)
         yield f"{_quoted(function.uid)} [label={label}, shape={'box3d' if function.is_block else 'ellipse'}];"
         for position, variable in enumerate(shown_inputs(function)):
-            if not variable.is_output:
+            if variable.is_output:
+                source, label = variable.owner.uid, _label(_dimensions(variable))
+            else:
+                source, label = variable.uid, _label()
                 yield _leaf(variable)
-            source = variable.owner.uid if variable.is_output else variable.uid
-            label = _label(_dimensions(variable))
             yield f"{_quoted(source)} -> {_quoted(function.uid)} [label={label}, comment={position}];"
     for position, output in enumerate(functions[0].outputs):
         yield f"result{position} [label={_label(output.name, _dimensions(output))}, shape=egg];"
