@@ -128,6 +128,26 @@ def test_recurrences_continue_through_truncated_sequences(partitions):
     assert samples == 2 * sum(lengths)
 
 
+@pytest.mark.parametrize("truncation_length", [0, 3])
+def test_training_resumes_from_a_checkpoint_file_with_the_same_bits(data, truncation_length):
+    def start():
+        x, step = C.sequence.input_variable(1), C.layers.RNNStep(2, init=0.01)
+        state = C.layers.Recurrence(step)(x)
+        source = MinibatchSource(data, truncation_length=truncation_length, randomization_window_in_chunks=1)
+        return C.Trainer(state, C.reduce_sum(state), C.sgd(state.parameters, 1e-5)), source, {x: source["x"]}
+
+    def train(trainer, source, input_map):
+        for _ in range(5):
+            trainer.train_minibatch(source.next_minibatch(12, input_map))
+        return [parameter.value.tolist() for parameter in trainer.model.parameters]
+
+    first, second = start(), start()
+    train(*first)
+    first[0].save_checkpoint("saved", first[1].get_checkpoint_state())
+    second[1].restore_from_checkpoint(second[0].restore_from_checkpoint("saved"))
+    assert train(*first) == train(*second)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("is_sparse", [False, True])
 @pytest.mark.parametrize("text", ["|x 0 1 0 2", "|x 1:1 3:2"])

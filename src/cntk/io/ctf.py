@@ -72,7 +72,7 @@ class CtfReader(Reader):
     def __init__(
         self, path: Path, wanted: list[StreamConfiguration], dtype: np.dtype[Any], skip_ids: bool, options: Options
     ) -> None:
-        from cntk.io import ctf_scanner  # slow to import
+        from cntk.io import ctf_scanner, ctf_tokens  # slow to import
 
         self.name, self._options = os.fspath(path), options
         self.streams = [stream.information(dtype) for stream in wanted]
@@ -92,7 +92,7 @@ class CtfReader(Reader):
         self._scan = functools.partial(
             ctf_scanner.scan, fields=self._fields, ids=ids, dtype=dtype, most_faults=options.max_errors + 1
         )
-        self._causes = {fault.value: _CAUSES[fault.name] for fault in ctf_scanner.Fault}
+        self._causes = {fault.value: _CAUSES[fault.name] for fault in ctf_tokens.Fault}
 
     def load(self, chunk: int) -> Chunk:
         text = self._file.read(chunk)

@@ -7,34 +7,37 @@ value, sample, sequence or fault that it records uses up two bytes or more, so o
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
 import numpy as np
 
+from cntk.io.ctf_tokens import (
+    AT,
+    FAULTS,
+    FIELD,
+    FIELD_COUNT,
+    FIELDS,
+    IDS,
+    IDS_KIND,
+    MOST_FAULTS,
+    PLACES,
+    POWERS,
+    SEQUENCES,
+    WORDS,
+    Cursor,
+    Fault,
+    powers_of_ten,
+    read_number,
+)
 from cntk.io.native import Routine
 from reknit.codegen.module import Function, Module, Symbol
-from reknit.codegen.values import BOOL, F32, F64, I32, I64, PTR, Ty, Value
+from reknit.codegen.values import F32, F64, I32, I64, PTR, Ty, Value
 from reknit.ir import Array
 
-WORDS, I128 = I64.pointer, Ty("i128", 16)
-#: Beyond these powers of ten every mantissa gives zero or infinity.
-LEAST_POWER, MOST_POWER = -350, 320
-#: Powers of ten up to this one are exact in float64.
-EXACT_POWER = 22
-
-
-class Fault(IntEnum):
-    ID = 1
-    BAR = auto()
-    NAME = auto()
-    TWICE = auto()
-    NUMBER = auto()
-    TOO_LONG = auto()
-    ENTRY = auto()
-    INDEX = auto()
-    CARRIAGE_RETURN = auto()
+# The 64-bit words of a field's record.
+NAME, NAME_SIZE, DIM, SPARSE, VALUES, COLUMNS, ROW_STARTS, SEQUENCE_STARTS, ROWS, SHORT, SEEN, FIELD_WORDS = range(12)
 
 
 class Ids(IntEnum):
@@ -68,137 +71,9 @@ class Scan(NamedTuple):
     faults: Array  # rows of (Fault, place in the text, sequence, field)
 
 
-# The 64-bit words of a field's record and of the scan's record.
-NAME, NAME_SIZE, DIM, SPARSE, VALUES, COLUMNS, ROW_STARTS, SEQUENCE_STARTS, ROWS, SHORT, SEEN, FIELD_WORDS = range(12)
-FIELDS, FIELD_COUNT, IDS_KIND, POWERS, PLACES, IDS, FAULTS, MOST_FAULTS, AT, FIELD, SEQUENCES = range(11)
-
-
-class _Cursor:
-    """A place in the text, in a function that takes the text and the scan's record and returns a Fault or 0."""
-
-    def __init__(self, module: Module, *parameters: Ty) -> None:
-        self.f = Function(module, I64, PTR, WORDS, *parameters)
-        self.text, self.scan = self.f.args[:2]
-        self.at = self.f.var(self.scan[AT])
-
-    @property
-    def byte(self) -> Value:
-        return self.text[self.at.value].to(I64, unsigned=True)
-
-    def sees(self, characters: str) -> Value:
-        byte = self.byte
-        return functools.reduce(Value.__or__, (byte.eq(ord(c)) for c in characters))
-
-    def sees_digit(self) -> Value:
-        return (self.byte - ord("0")).below(10)
-
-    def sees_word(self) -> Value:
-        return (self.byte > ord(" ")) & ~self.sees("|")
-
-    def step(self) -> None:
-        self.at.value += 1
-
-    def skip_while(self, condition: Callable[[], Value]) -> None:
-        for _ in self.f.while_(condition):
-            self.step()
-
-    def skip_blanks(self) -> None:
-        self.skip_while(lambda: self.sees(" \t"))
-
-    def digits(self) -> Iterator[Value]:
-        for _ in self.f.while_(self.sees_digit):
-            yield self.byte - ord("0")
-            self.step()
-
-    def sign(self) -> Value:
-        """Passes a sign if there is one. Returns whether it was a minus."""
-        negative = self.sees("-")
-        self.at.value += self.sees("+-").to(I64)
-        return negative
-
-    def natural(self, fault: Fault, blame: Value) -> Value:
-        """At least one digit. Stops growing at 10**15, far beyond any index or useful exponent."""
-        self.fail_if(~self.sees_digit(), fault, blame)
-        number = self.f.var(0)
-        for digit in self.digits():
-            number.value = (number.value * 10 + digit).math("smin", 10**15)
-        return number.load()
-
-    def leave(self, fault: Value | int = 0, at: Value | None = None) -> None:
-        self.scan[AT] = self.at.value if at is None else at
-        self.f.ret(fault)
-
-    def fail_if(self, condition: Value, fault: Fault, blame: Value | None = None) -> None:
-        with self.f.when(condition):
-            self.leave(fault, blame)
-
-
-@functools.cache
-def _powers() -> Array:
-    """Per power of ten, from the least: 64 leading bits, their power of two, and its reciprocal's float64 if exact."""
-    table = np.zeros((MOST_POWER - LEAST_POWER + 1, 3), np.uint64)
-    for power in range(LEAST_POWER, MOST_POWER + 1):
-        scaled = (10 ** max(power, 0) << 1280) // 10 ** max(-power, 0)
-        shift = scaled.bit_length() - 64
-        table[power - LEAST_POWER, :2] = ((scaled >> (shift - 1)) + 1) >> 1, (shift - 1280) % 2**64
-    table.view(np.float64)[-EXACT_POWER - LEAST_POWER : 1 - LEAST_POWER, 2] = [
-        10**n for n in range(EXACT_POWER, -1, -1)
-    ]
-    return table
-
-
-def _scale(f: Function, mantissa: Value, power: Value, powers: Value) -> Value:
-    """`mantissa * 10**power` as a float64: correctly rounded for short numbers, and otherwise within one ulp."""
-    result = f.array(F64, 1)
-    short, long = f.either(mantissa.below(2**53) & (-power).below(EXACT_POWER + 1))
-    with short:
-        result.value = mantissa.to(F64) / powers[3 * (power - LEAST_POWER) + 2].bits_as(F64)
-    with long:
-        entry = powers + 3 * (power.math("smax", LEAST_POWER).math("smin", MOST_POWER) - LEAST_POWER)
-        zeros = f.intrinsic("ctlz.i64", I64, mantissa | 1, f.const(0, BOOL))
-        product = (mantissa << zeros).to(I128, unsigned=True) * entry[0].to(I128, unsigned=True)
-        result.value = (product >> 64).to(I64).to(F64, unsigned=True)
-        exponent = entry[1] + 64 - zeros
-        for half in (exponent // 2, exponent - exponent // 2):  # the whole power of two may not be a float64
-            result.value *= ((half + 1023) << 52).bits_as(F64)
-    return result.load()
-
-
-def _number(c: _Cursor, powers: Value) -> Value:
-    f, start = c.f, c.at.value
-    negative = c.sign()
-    mantissa, power, first = f.var(0), f.var(0), c.at.value
-
-    def read_digits() -> None:
-        for digit in c.digits():
-            fits, dropped = f.either(mantissa.value < 9 * 10**17)
-            with fits:
-                mantissa.value = mantissa.value * 10 + digit
-            with dropped:
-                power.value += 1
-
-    read_digits()
-    count = f.var(c.at.value - first)
-    with f.when(c.sees(".")):
-        c.step()
-        first = c.at.value
-        read_digits()
-        count.value += c.at.value - first
-        power.value -= c.at.value - first
-    c.fail_if(count.value.eq(0), Fault.NUMBER, start)
-    with f.when(~c.sees(" ")):
-        with f.when(c.sees("eE")):
-            c.step()
-            downward, exponent = c.sign(), c.natural(Fault.NUMBER, start)
-            power.value += downward.select(-exponent, exponent)
-        c.fail_if(~c.sees(" \t|\r\n"), Fault.NUMBER, start)
-    magnitude = _scale(f, mantissa.value, power.value, powers)
-    return (magnitude.bits_as(I64) | (negative.to(I64) << 63)).bits_as(F64)
-
-
 def _sample(module: Module, real: Ty, is_sparse: bool) -> Symbol:
     """Reads the values after a field's name into its next row."""
-    c = _Cursor(module, WORDS)
+    c = Cursor(module, WORDS)
     f, field = c.f, c.f.args[2]
     values, columns, starts = (
         field[VALUES].to(real.pointer),
@@ -216,7 +91,7 @@ def _sample(module: Module, real: Ty, is_sparse: bool) -> Symbol:
             c.fail_if(~c.sees(":"), Fault.ENTRY, start)
             c.fail_if(column >= dim, Fault.INDEX, start)
             c.step()
-        number = _number(c, powers)
+        number = read_number(c, powers)
         if is_sparse:
             columns[count.value] = column.to(I32)
         else:
@@ -238,7 +113,7 @@ def _field(scan: Value, index: Value) -> Value:
 
 def _name(module: Module) -> Symbol:
     """Passes a name. Returns whether it is a field's, which becomes the current field."""
-    c = _Cursor(module)
+    c = Cursor(module)
     f, scan, start = c.f, c.scan, c.at.value
     c.skip_while(c.sees_word)
     size, index = c.at.value - start, f.var(scan[FIELD])
@@ -267,7 +142,7 @@ def _begin_sequence(f: Function, scan: Value, place: Value, id: Value | int) -> 
     scan[SEQUENCES] = sequence + 1
 
 
-def _sequence_id(c: _Cursor) -> None:
+def _sequence_id(c: Cursor) -> None:
     """Passes the id that opens a line, if any, and begins a sequence if it is a new one."""
     f, scan, start = c.f, c.scan, c.at.value
     id = f.var(0)
@@ -290,7 +165,7 @@ def _sequence_id(c: _Cursor) -> None:
 def _line(module: Module, real: Ty) -> Symbol:
     """Reads up to a line feed. The third argument is the number of sequences that must exist once it has a sample."""
     name, dense, sparse = _name(module), _sample(module, real, False), _sample(module, real, True)
-    c = _Cursor(module, I64)
+    c = Cursor(module, I64)
     f, scan, line = c.f, c.scan, c.at.value
     c.skip_blanks()
     _sequence_id(c)
@@ -325,7 +200,7 @@ def scanner(dtype: np.dtype[np.floating]) -> Routine:
     """Takes the text, the scan's record and the text's size. Returns the number of faults."""
     module = Module()
     line = _line(module, F64 if dtype == np.float64 else F32)
-    c = _Cursor(module, I64)
+    c = Cursor(module, I64)
     f, scan = c.f, c.scan
     faults = f.var(0)
     for _ in f.while_(lambda: (c.at.value < f.args[2]) & (faults.value < scan[MOST_FAULTS])):
@@ -362,7 +237,7 @@ def scan(text: bytes, fields: Sequence[Field], ids: Ids, dtype: np.dtype[np.floa
         arrays[2][0] = 0
     places, found = np.empty(room, np.int64), np.empty(room, np.uint64)
     faults = np.empty((min(most_faults, room), 4), np.int64)
-    addresses = (array.ctypes.data for array in (_powers(), places, found, faults))
+    addresses = (array.ctypes.data for array in (powers_of_ten(), places, found, faults))
     record = np.array([table.ctypes.data, len(fields), ids, *addresses, len(faults), 0, 0, 0], np.int64)
 
     fault_count = scanner(dtype)(data, record, len(data))
