@@ -13,7 +13,7 @@ _MODULES = {"native": "reknit.backends.llvm", "numpy": "reknit.backends.numpy"}
 
 def compile_program(program: ir.Program, backend: str | None = None) -> Executable:
     """Compiles for `backend`; by default for the one that `REKNIT_BACKEND` names, or else to native code."""
-    name = backend or os.environ.get("REKNIT_BACKEND") or "numpy"
+    name = backend or os.environ.get("REKNIT_BACKEND") or "native"
     if name not in _MODULES:
         raise ValueError(f"REKNIT_BACKEND is {name!r}, but must be one of: {', '.join(_MODULES)}")
     executable: Executable = importlib.import_module(_MODULES[name]).Compiled(program)

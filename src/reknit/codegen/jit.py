@@ -15,9 +15,9 @@ from reknit.codegen import cache
 from reknit.codegen.target import Target
 
 _serials = itertools.count()
-_lock = threading.RLock()
+lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of another thread's work
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 @functools.cache
@@ -51,19 +51,19 @@ def object_code(text: str, target: Target) -> bytes:
     """A position-independent object file, from the cache if it is there."""
 
     def build() -> bytes:
-        with _lock:
+        with lock:
             return bytes(_machine(target).emit_object(_parse(text, target)))
 
     return cache.cached(f"{llvmlite.__version__} {target}\n{text}", build)
 
 
 def assembly(text: str, target: Target) -> str:
-    with _lock:
+    with lock:
         return str(_machine(target).emit_assembly(_parse(text, target)))
 
 
 @functools.cache
-def _engine() -> llvm.LLJIT:
+def engine() -> llvm.LLJIT:
     _initialize()
     return llvm.create_lljit_compiler(use_jit_link=True)
 
@@ -72,11 +72,11 @@ class Loaded:
     """An object file in this process. It is unloaded when this is collected, so keep it as long as any address."""
 
     def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
-        with _lock:
+        with lock:
             builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
             for name in (exports := list(exports)):
                 builder.export_symbol(name)
             for name, address in (imports or {}).items():
                 builder.import_symbol(name, address)
-            self._library = builder.link(_engine(), f"reknit{next(_serials)}")
+            self._library = builder.link(engine(), f"reknit{next(_serials)}")
         self.addresses: dict[str, int] = {name: self._library[name] for name in exports}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from reknit.codegen.values import BOOL, I8, I64, PTR, VOID, Int, Number, Ty, Value
 
@@ -18,11 +19,53 @@ class Symbol:
     parameters: tuple[Ty, ...]
 
 
+class _Fields:
+    def __init__(self, place: Callable[[str], Value]) -> None:
+        vars(self)["_place"] = place
+
+    def __getattr__(self, name: str) -> Any:
+        return self._place(name).load()
+
+    def __setattr__(self, name: str, x: Number) -> None:
+        self._place(name).store(x)
+
+
+class Record:
+    """A structure of named 64-bit words: integers and pointers."""
+
+    def __init__(self, **types: Ty) -> None:
+        self.types = types
+        self.index = {name: i for i, name in enumerate(types)}
+
+    def __len__(self) -> int:
+        return len(self.types)
+
+    def at(self, words: Value) -> Any:
+        """The structure at an address. Each use of an attribute of the result is a load or a store."""
+        return _Fields(lambda name: self.field(words, name))
+
+    def field(self, words: Value, name: str) -> Value:
+        return (words.to(I64.pointer) + self.index[name]).to(self.types[name].pointer)
+
+    def new(self, f: Function, **values: Number) -> Value:
+        """The address of such a structure on the stack."""
+        words = f.array(I64, len(self))
+        for name, value in values.items():
+            self.field(words, name).store(value)
+        return words
+
+
 class Module:
     def __init__(self) -> None:
         self._declarations: dict[str, str] = {}
         self._definitions: dict[str, str] = {}
         self._private: dict[str, Symbol] = {}
+        self.public: list[str] = []
+
+    @property
+    def declared(self) -> list[str]:
+        """The functions that this module needs from elsewhere."""
+        return [name for name in self._declarations if name not in self._definitions]
 
     def declare(self, symbol: Symbol) -> None:
         if symbol.name not in self._declarations:
@@ -36,12 +79,22 @@ class Module:
             return self._private[body]
         symbol = Symbol(name if public else f"{name}.{len(self._definitions)}", f.result, f.parameters)
         self._definitions[symbol.name] = f"define {'' if public else 'internal '}{f.result} @{symbol.name}{body}"
-        if not public:
+        if public:
+            self.public.append(name)
+        else:
             self._private[body] = symbol
         return symbol
 
+    def table(self, name: str, type: Ty, items: Sequence[int | Symbol], writable: bool = False) -> Symbol:
+        """Adds a private array of integers or functions. `Function.data` gives its address."""
+        entries = ", ".join(f"{type} {f'@{x.name}' if isinstance(x, Symbol) else x}" for x in items)
+        name = f"{name}.{len(self._definitions)}"
+        kind = "global" if writable else "constant"
+        self._definitions[name] = f"@{name} = internal {kind} [{len(items)} x {type}] [{entries}], align 64"
+        return Symbol(name, type, ())
+
     def text(self) -> str:
-        declarations = [text for name, text in self._declarations.items() if name not in self._definitions]
+        declarations = [self._declarations[name] for name in self.declared]
         # Without the width, LLVM would split 512-bit vectors on the processors that prefer 256.
         attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
         return "\n".join([*declarations, *self._definitions.values(), attributes, ""])
@@ -58,9 +111,17 @@ class Function:
         self._count = 0
         self._exits: list[str] = []
 
+    @staticmethod
+    def like(module: Module, symbol: Symbol) -> Function:
+        return Function(module, symbol.result, *symbol.parameters)
+
     def _name(self, prefix: str) -> str:
         self._count += 1
         return f"{prefix}{self._count}"
+
+    def define(self, symbol: Symbol) -> None:
+        """Adds this function to its module, as the public `symbol`."""
+        self.module.define(self, symbol.name, public=True)
 
     def text(self) -> str:
         end = "ret void" if self.result == VOID else "unreachable"
@@ -71,6 +132,16 @@ class Function:
         name = "" if type is VOID else self._name("%v")
         self._lines.append(f"{name} = {instruction}" if name else instruction)
         return Value(self, type, name)
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """What is emitted here runs once, at the start of the function. It must have no branches."""
+        lines, self._lines = self._lines, self._entry
+        yield
+        self._lines = lines
+
+    def data(self, table: Symbol) -> Value:
+        return Value(self, table.result.pointer, f"@{table.name}")
 
     def const(self, x: Number, type: Ty = I64) -> Value:
         return Value(self, type, "").like(x)

@@ -117,6 +117,10 @@ class Value:
     def __rfloordiv__(self, other: Number) -> Value:
         return self.like(other) // self
 
+    def unsigned_quotient(self, other: Number) -> Value:
+        """Cheaper than `//`, for numbers that are not negative."""
+        return self if self._is(other, 1) else self._binary("udiv", "", other)
+
     def __mod__(self, other: Number) -> Value:
         return self._binary("srem", "", other)
 

@@ -57,9 +57,10 @@ class Node:
 
     def layouts(self) -> Iterator[Layout]:
         """The layouts that must be known before this node can be computed."""
-        if self.layout:
-            yield self.layout
-        for dim in (*self.shape, self.attrs.get("size"), *self.attrs.get("starts", ())):
+        types = self.attrs.get("types", [self])
+        yield from (type.layout for type in types if type.layout)
+        dims = [dim for type in types for dim in type.shape]
+        for dim in (*dims, self.attrs.get("size"), *self.attrs.get("starts", ())):
             if isinstance(dim, Size):
                 yield from dim.layouts()
 
@@ -186,6 +187,11 @@ class Program:
     def defining(self, layouts: Iterable[Layout]) -> list[Node]:
         """The nodes from which these layouts are computed."""
         return [node for layout in layouts for x in (layout.batch, layout) if x and (node := self.source(x))]
+
+    def layouts(self, nodes: Iterable[Node]) -> list[Layout]:
+        """The layouts that these nodes and the outputs use, each after its batch."""
+        used = [*(x for node in nodes for x in node.layouts()), *(x for x in self.outputs if isinstance(x, Layout))]
+        return postorder(used, lambda layout: [layout.batch] if layout.batch else [])
 
     def needs(self, node: Node) -> list[Node]:
         return [*self.defining(node.layouts()), *node.args]

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
-from reknit.ir.nodes import DType, Node, Operand, Type, elementwise, full, joint_layout, joint_shape
+from reknit.ir.nodes import FLOAT64, DType, Node, Operand, Type, elementwise, full, joint_layout, joint_shape
 from reknit.ir.sizes import Dim, Layout, Shape, at_least_zero, product
 from reknit.ir.storage import Array, Storage
 
@@ -75,10 +75,15 @@ def lengths(layout: Layout, dtype: DType) -> Node:
     return Node("lengths", (), Type(dtype, (), layout.batch), size=layout.rows)
 
 
-def random(key: Node, type: Type) -> Node:
-    """Uniform in (0, 1): a function of sequence, time, element and `key`, a whole float64 scalar below 2**53."""
-    _require(key.shape == () and key.layout is None and key.dtype.itemsize == 8, "the key must be a float64 scalar")
-    return Node("random", (key,), type)
+def random(key: Node, type: Type, start: Node | None = None) -> Node:
+    """Uniform in (0, 1): a function of `key`, sequence, time and element, where elements count from `start`.
+
+    Both operands are whole float64 scalars below 2**53.
+    """
+    scalar = Type(FLOAT64, ())
+    args = key, start or full(0, scalar)
+    _require(all(x.type == scalar for x in args), "the key and the start must be float64 scalars")
+    return Node("random", args, type)
 
 
 # Element by element; see also `elementwise` and the operators of `Node`

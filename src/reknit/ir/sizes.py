@@ -40,6 +40,9 @@ class Extent:
     layout: Layout
     kind: Literal["rows", "longest"]
 
+    def __str__(self) -> str:
+        return f"{self.kind}(#{self.layout.serial})"
+
 
 @dataclass(frozen=True)
 class Quotient:
@@ -47,6 +50,9 @@ class Quotient:
 
     dividend: Size
     divisor: int
+
+    def __str__(self) -> str:
+        return f"(({self.dividend})//{self.divisor})"
 
 
 Atom: TypeAlias = Extent | Quotient
@@ -98,6 +104,9 @@ class Size:
         if isinstance(divisor, Size):
             raise ValueError("a size cannot be divided by an unrelated run-time size")
         return Size.of(Quotient(self, divisor))
+
+    def __repr__(self) -> str:
+        return " + ".join("*".join(map(str, [n] * (n != 1 or not atoms) + list(atoms))) for atoms, n in self.terms)
 
     def layouts(self) -> Iterator[Layout]:
         for atoms, _ in self.terms:

@@ -73,12 +73,12 @@ def _hash(x: Array) -> Array:
     return np.asarray(x ^ (x >> 16))
 
 
-def _random(axes: Axes, node: Node, key: Array) -> Array:
+def _random(axes: Axes, node: Node, key: Array, start: Array) -> Array:
     batch, time, *shape = axes.full_shape(node.type)
     high, low = (np.full((1, 1, 1), word, np.uint32) for word in divmod(int(key.item()), 2**32))
     member, frame, element = np.ix_(*(np.arange(n, dtype=np.uint32) for n in (batch, time, int(np.prod(shape)))))
     row = _hash(_hash(_hash(_hash(low) + high) + member) + frame)
-    bits = _hash(_hash(row + element) ^ row) >> 9
+    bits = _hash(_hash(row + element + np.uint32(int(start.item()) % 2**32)) ^ row) >> 9
     return ((bits + 0.5) / 2**23).reshape(batch, time, *shape)
 
 

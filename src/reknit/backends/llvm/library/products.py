@@ -1,0 +1,238 @@
+"""The matrix product: splits it among threads and into blocks that fit the caches, and runs the tiles.
+
+A finished strip of the result is handed to the product's epilogue while it is still in the cache. Each element is one
+sum in order of depth, however the work is split.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+from reknit.backends.llvm.library import tiles
+from reknit.backends.llvm.library.threads import GRAIN, PARALLEL, SCRATCH_BYTES, TASK, share
+from reknit.backends.llvm.library.tiles import DEPTH, MOST_DEPTH, MOST_ROWS, Geometry
+from reknit.codegen.module import Function, Module, Record, Symbol
+from reknit.codegen.values import I32, I64, PTR, VOID, Ty, Value, ceil_div, maximum, minimum
+
+
+class Right(enum.IntEnum):
+    """How the right operand lies in memory."""
+
+    ROWS = 0  # contiguous rows, after which whole vectors may be read
+    TIGHT_ROWS = 1  # contiguous rows in the user's memory
+    COLUMNS = 2  # contiguous columns, `stride` bytes apart
+    INNER = 3  # the same, where the rows of the left operand are contiguous too
+    PANELS = 4  # packed ahead, in panels `stride` bytes apart
+
+
+#: fill(frame, table, batch member, first, end, out) writes the byte offsets of some indices along one axis.
+FILL = (I64.pointer, I32.pointer, I64, I64, I64, I64.pointer)
+#: Rows `first` to `end` of a product, for each member from `first_member` to `end_member`.
+PRODUCT = Record(
+    frame=PTR,
+    table=PTR,
+    left_rows=PTR,
+    left_depth=PTR,
+    right_depth=PTR,
+    epilogue=PTR,
+    first=I64,
+    end=I64,
+    columns=I64,
+    terms=I64,
+    first_member=I64,
+    end_member=I64,
+    right=I64,
+    stride=I64,
+    panels=PTR,
+)
+
+_STRIP = 24  # rows: a multiple of every tile's height
+_TABLE_BYTES = 16 << 10
+_PACKED_BYTES = 272 << 10
+_RESULT_BYTES = SCRATCH_BYTES - _TABLE_BYTES - _PACKED_BYTES
+_CACHED_BYTES = 1 << 20
+_INNER_ROWS = 3
+
+
+def multiply(type: Ty) -> Symbol:
+    """multiply(product, scratch, threads)"""
+    return Symbol(f"reknit_multiply_{type.suffix}", VOID, (PTR, PTR, I64))
+
+
+def prepack(type: Ty) -> Symbol:
+    """prepack(product, scratch, threads) copies the right operand to `panels`, each of `packed_depth` rows."""
+    return Symbol(f"reknit_prepack_{type.suffix}", VOID, (PTR, PTR, I64))
+
+
+def packed_depth(geometry: Geometry, terms: Any) -> Any:
+    return ceil_div(terms, geometry.lanes) * geometry.lanes
+
+
+def _even(total: Value, most: Value, unit: int = 1) -> Value:
+    """The size of the fewest equal blocks, of at most `most`, that cover `total`."""
+    blocks = maximum(ceil_div(total, most), 1)
+    size: Value = (maximum(ceil_div(total, blocks), 1) + (unit - 1)) & -unit
+    return size
+
+
+class _Library:
+    def __init__(self, module: Module, geometry: Geometry) -> None:
+        self.module, self.geometry, self.type = module, geometry, geometry.type
+        widths = range(2 * geometry.vectors + 1)
+        heights = [geometry.rows(width) if width else 0 for width in widths]
+        smallest = tiles.tile(module, geometry, 1, 1)
+        grid = [
+            tiles.tile(module, geometry, rows, width) if rows <= heights[width] else smallest
+            for width in widths
+            for rows in range(1, MOST_ROWS + 1)
+        ]
+        self.tiles, self.heights = module.table("tiles", PTR, grid), module.table("heights", I64, heights)
+        self.inner = tiles.inner_products(module, geometry)
+        self.packers = tiles.pack_rows(module, geometry), tiles.pack_columns(module, geometry)
+
+    def pack(self, f: Function, product: Value, *args: Value) -> None:
+        job = PRODUCT.at(product)
+        rows, terms, first, columns, panels, gap = args
+        packer = (job.right < Right.COLUMNS).select(*map(f.address, self.packers))
+        f.call_pointer(packer, VOID, rows, terms, first, columns, job.stride, panels, gap)
+
+    def strip(self) -> Symbol:
+        """strip(rows, depth, terms, offset of the first panel, distance to the next, c, columns, height, add)"""
+        g = self.geometry
+        f = Function(self.module, VOID, PTR, PTR, I64, I64, I64, self.type.pointer, I64, I64, I64)
+        rows, depth, terms, origin, gap, c, columns, height, add = f.args
+        column, offset = f.var(0), f.var(origin)
+        for _ in f.while_(lambda: column.value < columns):
+            left = (columns - column.value) // g.lanes
+            wide = (height <= g.rows(2 * g.vectors)) & (left >= 2 * g.vectors)
+            width = wide.select(2 * g.vectors, minimum(left, g.vectors))
+            most, row = f.data(self.heights)[width], f.var(0)
+            for _ in f.while_(lambda: row.value < height):
+                rest = height - row.value
+                take = (rest <= most).select(rest, minimum(most, (rest + 1) >> 1))
+                tile = f.data(self.tiles)[width * MOST_ROWS + take - 1]
+                place = c + row.value * columns + column.value
+                f.call_pointer(
+                    tile, VOID, rows + 8 * row.value, depth, terms, offset.value, gap, place, columns, add.ne(0)
+                )
+                row.value += take
+            column.value += width * g.lanes
+            offset.value += gap << wide.to(I64)
+        return self.module.define(f, "strip")
+
+    def block(self) -> Symbol:
+        """block(product, member, first row, end, first column, end, scratch)"""
+        g, size, strip = self.geometry, self.type.bytes, self.strip()
+        f = Function(self.module, VOID, PTR, I64, I64, I64, I64, I64, PTR)
+        product, member, top, bottom, left, right, scratch = f.args
+        job = PRODUCT.at(product)
+        depth = scratch.to(I64.pointer)
+        rows, packed = depth + 2 * DEPTH, (scratch + _TABLE_BYTES).to(self.type.pointer)
+        result = packed + _PACKED_BYTES // size
+        height, terms, base = bottom - top, job.terms, member * job.end
+
+        def fill(function: Value, first: Value | int, count: Value | int, out: Value) -> None:
+            f.call_pointer(function, VOID, job.frame, job.table, member, first, first + count, out)
+
+        def finish(row: Value, count: Value | int, column: Value, width: Value, c: Value, stride: Value) -> None:
+            first = base + row
+            f.call_pointer(
+                job.epilogue, VOID, job.frame, job.table, first, first + count, column, column + width, c, stride
+            )
+
+        with f.when(job.right.eq(Right.INNER) & (job.end - job.first <= _INNER_ROWS)):
+            fill(job.left_rows, top, height, rows)
+            fill(job.left_depth, 0, 1, depth)
+            fill(job.right_depth, 0, 1, depth + DEPTH)
+            for column in f.range(left, right, 4 * g.panel):
+                width = minimum(right - column, 4 * g.panel)
+                for i in f.range(0, height):
+                    x, b = (rows[i] + depth[0]).to(result.type), (depth[DEPTH] + column * job.stride).to(PTR)
+                    f.call(self.inner, x, b, job.stride, terms, width, result)
+                    finish(top + i, 1, column, width, result, width)
+            f.ret()
+
+        # Packing pays once the copy is used by several tiles. A few rows times a large matrix just read it in order.
+        plain, ahead = job.right.eq(Right.ROWS), job.right.eq(Right.PANELS)
+        streaming = plain & (height <= g.rows(g.vectors)) & (terms * job.columns > _CACHED_BYTES // size)
+        in_place = ahead | (plain & ((height <= 2 * g.rows(g.vectors)) | (job.columns <= g.panel)))
+        deepest = streaming.select(16, (in_place | (height > 4 * _STRIP)).select(MOST_DEPTH, MOST_DEPTH // 4))
+        step = _even(terms, deepest)
+        fitting = minimum(_PACKED_BYTES // size // packed_depth(g, step), 2048 // size) & -g.panel
+        span = _even(right - left, streaming.select(_RESULT_BYTES // size // MOST_ROWS & -g.panel, fitting), g.panel)
+        single = step >= terms
+        tallest = single.select(height, maximum(_RESULT_BYTES // size // span // _STRIP, 1) * _STRIP)
+        gap = ahead.select(job.stride, in_place.select(g.panel * size, packed_depth(g, step) * (g.panel * size)))
+        for column in f.range(left, right, span):
+            width = minimum(span, right - column)
+            stride = (width + (g.lanes - 1)) & -g.lanes
+            origin = ahead.select(column // g.panel * gap, in_place.select(column * size, 0))
+            for upper in f.range(top, bottom, tallest):
+                lower = minimum(upper + tallest, bottom)
+                for k in f.range(0, maximum(terms, 1), step):
+                    count = minimum(step, terms - k)
+                    fill(job.left_depth, k, count, depth)
+                    fill(job.right_depth, k, count, depth + DEPTH)
+                    with f.when(~in_place):
+                        self.pack(f, product, depth + DEPTH, count, column, width, packed, gap // size)
+                        for i in f.range(0, count, 8):
+                            offsets = (f.steps(I64.vector(8)) + i.splat(8)) * (g.panel * size)
+                            (depth + DEPTH + i).store(packed.to(I64).splat(8) + offsets)
+                    for row in f.range(upper, lower, _STRIP):
+                        tall = minimum(_STRIP, lower - row)
+                        c = result + single.select(0, (row - upper) * stride)
+                        fill(job.left_rows, row, tall, rows)
+                        f.call(strip, rows, depth, count, origin, gap, c, stride, tall, k)
+                        with f.when(k + step >= terms):
+                            finish(row, tall, column, width, c, stride)
+        return self.module.define(f, "block")
+
+    def multiply_part(self) -> Symbol:
+        g, block = self.geometry, self.block()
+        f = Function(self.module, VOID, *TASK)
+        product, part, parts, scratch = f.args
+        job = PRODUCT.at(product)
+        bounds = [(job.first_member, job.end_member), (job.first, job.end), (f.const(0), job.columns)]
+        variables = [(f.var(low), f.var(high)) for low, high in bounds]
+        members, rows = (high - low for low, high in bounds[:2])
+        chosen = (members > 1).select(0, (rows > job.columns).select(1, 2))
+        units = [1, 1, job.right.eq(Right.PANELS).select(g.panel, g.lanes)]
+        for axis, ((low, high), unit) in enumerate(zip(variables, units)):
+            with f.when((parts > 1) & chosen.eq(axis)):
+                low.value, high.value = share(low.value, high.value, part, parts, unit)  # type: ignore[arg-type]
+        first, end, *area = (x.value for pair in variables for x in pair)
+        with f.when(area[0] < area[1]):
+            for member in f.range(first, end):
+                f.call(block, product, member, *area, scratch)
+        return self.module.define(f, "multiply_part")
+
+    def prepack_part(self) -> Symbol:
+        g = self.geometry
+        f = Function(self.module, VOID, *TASK)
+        product, part, parts, scratch = f.args
+        job, rows = PRODUCT.at(product), scratch.to(I64.pointer)
+        left, right = share(0, job.columns, part, parts, g.panel)
+        depth = packed_depth(g, job.terms)
+        for k in f.range(0, job.terms, MOST_DEPTH):
+            count = minimum(MOST_DEPTH, job.terms - k)
+            f.call_pointer(job.right_depth, VOID, job.frame, job.table, 0, k, k + count, rows)
+            panels = job.panels.to(self.type.pointer) + left * depth + k * g.panel
+            self.pack(f, product, rows, count, left, right - left, panels, f.const(depth * g.panel))
+        return self.module.define(f, "prepack_part")
+
+    def launcher(self, symbol: Symbol, task: Symbol) -> None:
+        f = Function.like(self.module, symbol)
+        product, scratch, threads = f.args
+        job = PRODUCT.at(product)
+        # With few rows or terms the cost is that of moving the operands.
+        rows = (job.end_member - job.first_member) * (job.end - job.first + 3)
+        cycles = rows * (job.terms + 4) * ceil_div(job.columns, self.geometry.lanes) // 2
+        f.call(PARALLEL, f.address(task), product, minimum(threads, cycles // GRAIN), scratch)
+        f.define(symbol)
+
+
+def define(module: Module, geometry: Geometry) -> None:
+    library = _Library(module, geometry)
+    library.launcher(multiply(geometry.type), library.multiply_part())
+    library.launcher(prepack(geometry.type), library.prepack_part())

@@ -1,0 +1,85 @@
+"""Expands convolutions into matrix products over windows. A backend that reads windows in place copies nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from reknit import ir
+from reknit.ir import Node
+from reknit.passes.gradients import gradients
+from reknit.passes.rewrite import rewrite
+from reknit.passes.simplify import simplified
+
+
+def _conv(x: Node, kernel: Node, strides: Sequence[int], dilations: Sequence[int], groups: int) -> Node:
+    *sizes, channels, maps = kernel.shape
+    rank = len(sizes)
+    counts = ir.window_counts(x.shape, tuple(sizes), strides, dilations)
+    if groups > 1 and channels != 1:
+        parts = [
+            (
+                ir.slice_axis(x, rank, group * channels, channels),
+                ir.slice_axis(kernel, rank + 1, group * (maps // groups), maps // groups),
+            )
+            for group in range(groups)
+        ]
+        return ir.concat([_conv(*part, strides, dilations, 1) for part in parts], rank)
+    windows = ir.windows(x, sizes, strides, dilations)  # type: ignore[arg-type]
+    if groups > 1:
+        terms = ir.reshape(windows, (*windows.shape, 1)) * ir.reshape(kernel, (*sizes, groups, maps // groups))
+        return ir.reshape(ir.reduce("sum", terms, range(rank, 2 * rank)), (*counts, maps))
+    depth = ir.product(sizes) * channels
+    product = ir.dot(ir.reshape(windows, (ir.product(counts), depth)), ir.reshape(kernel, (depth, maps)))
+    return ir.reshape(product, (*counts, maps))
+
+
+def _as_conv(node: Node, starts: ir.Shape, shape: ir.Shape) -> Node | None:
+    """A part of a transposed convolution with unit strides: a convolution with the mirrored kernel, which is faster."""
+    y, kernel = node.args
+    *sizes, channels, maps = kernel.shape
+    rank, groups, dilations = len(sizes), node.attrs["groups"], node.attrs["dilations"]
+    reach = [(size - 1) * dilation for size, dilation in zip(sizes, dilations)]
+    before = [span - start for span, start in zip(reach, starts)]
+    space = [n + span for n, span in zip(shape, reach)]
+    margins = [*before, *(n - start - count for n, start, count in zip(space, before, y.shape))]
+    if set(node.attrs["strides"]) - {1} or shape[-1] != node.shape[-1]:
+        return None
+    if not all(isinstance(margin, int) and margin >= 0 for margin in margins):
+        return None
+    mirrored = ir.strided_slice(kernel, [*(n - 1 for n in sizes), 0, 0], kernel.shape, [-1] * rank + [1, 1])
+    grouped = ir.reshape(mirrored, (*sizes, channels, groups, maps // groups))
+    swapped = ir.transpose(grouped, [*range(rank), rank + 2, rank + 1, rank])
+    padded = ir.pad(y, [*before, 0], [*space, maps])
+    return ir.conv(padded, ir.reshape(swapped, (*sizes, maps // groups, groups * channels)), **node.attrs)
+
+
+def _crop_first(node: Node) -> Node | None:
+    """The gradient of a padded operand is needed only inside the padding."""
+    if node.op == "slice" and node.args[0].op == "conv_transpose" and set(node.attrs["steps"]) == {1}:
+        return _as_conv(node.args[0], node.attrs["starts"], node.shape)
+    return simplified(node)
+
+
+def _expanded(node: Node) -> Node | None:
+    if node.op == "conv":
+        return _conv(*node.args, **node.attrs)
+    if node.op == "conv_transpose" and (plain := _as_conv(node, (0,) * len(node.shape), node.shape)):
+        return plain
+    if node.op not in ("conv_transpose", "conv_kernel"):
+        return simplified(node)
+    # Both are adjoints of `conv`. Stand-ins keep the gradient's sweep from walking the whole program.
+    stand_ins = {ir.dense_input(x.type): x for x in node.args}
+    first, second = stand_ins
+    unknown = ir.dense_input(node.type)
+    x, kernel, y = (unknown, second, first) if node.op == "conv_transpose" else (first, unknown, second)
+    (adjoint,) = gradients({_conv(x, kernel, **node.attrs): y}, [unknown])
+    for step in ir.postorder([adjoint], lambda step: step.args):
+        if step not in stand_ins:
+            stand_ins[step] = step.with_args(stand_ins[x] for x in step.args)
+    return stand_ins[adjoint]
+
+
+def expand_convolutions(program: ir.Program) -> ir.Program:
+    if not any(node.op.startswith("conv") for node in program.nodes()):
+        return program
+    return rewrite(rewrite(program, _crop_first), _expanded)
