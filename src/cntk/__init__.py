@@ -11,6 +11,7 @@ from cntk.core import *
 from cntk.default_options import *
 from cntk.device import *
 from cntk.eval import *
+from cntk.eval import evaluator
 from cntk.functions import *
 from cntk.initializer import *
 from cntk.io import INFINITELY_REPEAT, MinibatchData
@@ -19,6 +20,7 @@ from cntk.losses import *
 from cntk.metrics import *
 from cntk.ops import *
 from cntk.train import *
+from cntk.train import trainer
 from cntk.variables import *
 
 #: The release of CNTK whose API this is.

@@ -17,7 +17,7 @@ from cntk.runtime import Batch, Holder, as_batch, present, sparse
 from cntk.runtime.conversion import Sparse, as_starts
 from reknit import ir
 
-__all__ = ["NDArrayView", "Value", "asarray", "asvalue"]
+__all__ = ["NDArrayView", "Value", "asarray", "asvalue", "user_function"]
 
 
 class _Data(Holder):
@@ -195,8 +195,8 @@ class Value(_Data):
             var = Variable(var.shape, var.dtype, name=var.name)  # as in CNTK, a list is one of sequences
         batch, dtype = as_batch(var, data, starts), np.dtype(var.dtype or np.float32)
         dtype = np.promote_types(dtype, np.float32) if batch.is_sparse else dtype
-        if starts is None and sparse.is_matrix(data):
-            value = Value(data.astype(dtype))
+        if starts is None and (sparse.is_matrix(data) or (isinstance(data, np.ndarray) and data.dtype != object)):
+            value = Value(NDArrayView.from_data(data.astype(dtype), borrow=True))
         else:
             value = Value.of(batch.astype(dtype).copy())
         value._read_only = read_only
@@ -284,6 +284,11 @@ def _indices(sequences: Any, size: int) -> ir.Array:
         bad = next(x for x in flat if x != Value.ONE_HOT_SKIP and not 0 <= x < size)
         raise ValueError(f"the one-hot index {bad} lies outside [0, {size})")
     return indices.astype(np.int64)
+
+
+def user_function(user_func: Any) -> Any:
+    """The composite `Function` whose root is a `UserFunction`, to be used like the result of any operation."""
+    return user_func._composed()
 
 
 def asarray(value: Any, dtype: DTypeLike | None = None) -> Any:

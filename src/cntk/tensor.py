@@ -48,7 +48,7 @@ def _picked(x: Any, axis: int, size: int, index: Any) -> Any:
 
 
 def _sliced(x: Any, axis: int, size: int, part: slice) -> Any:
-    """`ops.slice` takes an end of 0 for the end of the axis and, with a negative stride, reverses between its bounds."""
+    """`ops.slice` reads an end of 0 as the end of the axis, and a negative stride as reversing its range."""
     start, stop, step = part.start, part.stop, 1 if part.step is None else operator.index(part.step)
     if start in (None, 0) and stop is None and step == 1:
         return x
@@ -68,7 +68,12 @@ def _owner(self: Variable) -> Function:
 
 
 def _attach() -> None:
-    binary = {"add": ops.plus, "sub": ops.minus, "mul": ops.element_times, "truediv": ops.element_divide}
+    binary: dict[str, Any] = {
+        "add": ops.plus,
+        "sub": ops.minus,
+        "mul": ops.element_times,
+        "truediv": ops.element_divide,
+    }
     for name, operation in {**binary, "matmul": ops.times}.items():
         setattr(Operand, f"__{name}__", operation)
         setattr(Operand, f"__r{name}__", _swapped(operation))

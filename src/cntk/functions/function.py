@@ -1,4 +1,4 @@
-"""`Function`: applying, running, copying and saving a graph."""
+"""`Function`: applying, copying, training and saving a graph."""
 
 from __future__ import annotations
 
@@ -6,17 +6,15 @@ import enum
 import importlib
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
-from cntk import graph, probes
-from cntk.core import Value
+from cntk import graph
 from cntk.device import DeviceDescriptor, require_cpu
 from cntk.functions import tracing
-from cntk.functions.structure import Structure
+from cntk.functions.running import Runnable, variables_of
 from cntk.graph import Node, Operand, Variable
 from cntk.graph.records import VariableType
-from cntk.runtime import BackPropState, Runner
 from reknit import ir
 
 
@@ -35,7 +33,7 @@ class CloneMethod(enum.Enum):
     freeze = "freeze"
 
 
-class Function(Structure):
+class Function(Runnable):
     """A computation over symbolic variables. As a decorator, it turns a Python function into one.
 
     Calling it on variables builds a new function that shares its parameters; calling it on data evaluates it.
@@ -43,9 +41,6 @@ class Function(Structure):
 
     #: For each `op_name` that has one, the callback that rebuilds a user function from a file.
     _udf_callback_map: ClassVar[dict[str, Callable[..., Any]]] = {}
-    _own_runner: Runner | None = None
-    #: The plain `eval`, which is worth a shortcut.
-    _evaluate: Callable[[Any], list[Any]] | None = None
 
     def __init__(
         self, f: Callable[..., Any], make_block: bool = False, op_name: str | None = None, name: str | None = None
@@ -75,11 +70,13 @@ class Function(Structure):
         return tracing.match(self.signature, args, kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        given = tracing.match(self.signature, args, kwargs)
-        captured = {x: x for x in self.arguments if x not in given}
+        arguments, enclosing = self.arguments, tracing.enclosing.get()
+        captured = {x: x for x in arguments if x in enclosing}
+        given = tracing.match(self.signature if captured else arguments, args, kwargs)
         if not captured and not any(isinstance(x, Operand) for x in given.values()):
-            results = self.eval(given)
-            return tuple(results[x] for x in self.outputs) if isinstance(results, dict) else results
+            if len(self.node.outputs) == 1:
+                return self.eval(given)
+            return tuple(map(self.forward(given)[1].get, self.outputs))
         dtype = graph.common_dtype(x for x in given.values() if isinstance(x, Operand))
         actuals = {formal: graph.as_variable(x, formal.dtype or dtype) for formal, x in given.items()}
         tracing.check_types(actuals)
@@ -91,13 +88,13 @@ class Function(Structure):
         if not isinstance(other, tuple):
             return other(*outputs) if len(outputs) > 1 else other(self)
         pairs = zip(other, outputs * len(other) if len(outputs) == 1 else outputs, strict=True)
-        return Function.of(graph.Combine(y for f, x in pairs for y in _variables([f(x)], every=True)))
+        return Function.of(graph.Combine(y for f, x in pairs for y in _outputs(f(x))))
 
     def __lshift__(self, other: Any) -> Any:
         return self(other)
 
     def clone(self, method: Any, substitutions: Mapping[Any, Any] | None = None) -> Function:
-        """A copy with new inputs, in which `substitutions` replace variables. `method` is a `CloneMethod` or its name."""
+        """A copy with new inputs, in which `substitutions` replace variables. See `CloneMethod` for `method`."""
         root = graph.clone(self.node, CloneMethod(method).value, _substitutions(substitutions), follow=True)
         return Function.of(root, name=self.name)
 
@@ -124,93 +121,7 @@ class Function(Structure):
         given = tracing.match(self.placeholders, arg_types, {})
         self.replace_placeholders({x: y if isinstance(y, Variable) else _input(y, "") for x, y in given.items()})
 
-    # Running
-
-    @property
-    def _runner(self) -> Runner:
-        if self._own_runner is None:
-            self._own_runner = Runner(self.node)
-        return self._own_runner
-
-    def eval(
-        self, arguments: Any = None, outputs: Any = None, device: DeviceDescriptor | None = None, as_numpy: bool = True
-    ) -> Any:
-        """The value of the only output, or a dict of several. Sequences come as lists of arrays.
-
-        `arguments` maps inputs, or their names, to data; a function with one input also takes bare data. The pair
-        `(arguments, starts)` continues each sequence whose start is False from the previous call.
-        """
-        if outputs is not None or not as_numpy:
-            return _unwrapped(self.forward(arguments, outputs, None, device, as_numpy)[1])
-        if device is not None:
-            require_cpu(device)
-        evaluate = self._evaluate
-        if evaluate is None:
-            evaluate = self._evaluate = self._runner.evaluation(self.outputs).run
-        values = evaluate(arguments)
-        return values[0] if len(values) == 1 else _unwrapped(dict(zip(self.node.outputs, values)))
-
-    def forward(
-        self,
-        arguments: Any,
-        outputs: Any = None,
-        keep_for_backward: Iterable[Operand] | None = None,
-        device: DeviceDescriptor | None = None,
-        as_numpy: bool = True,
-    ) -> tuple[BackPropState | None, dict[Any, Any]]:
-        """A state for `backward`, and the values of `outputs`, which may be any variables of the graph.
-
-        `keep_for_backward` names the variables that `backward` may start from, and turns on training mode.
-        """
-        require_cpu(device)
-        keys = self.outputs if outputs is None else _keys(outputs)
-        roots = _variables(() if keep_for_backward is None else _keys(keep_for_backward))
-        if roots:
-            state, values = self._runner.forward(arguments, _variables(keys), roots, not as_numpy)
-            return state, _results(keys, values, as_numpy)
-        return None, _results(keys, self._runner.evaluation(_variables(keys), not as_numpy).run(arguments), as_numpy)
-
-    def backward(
-        self, state: BackPropState, root_gradients: Any, variables: Iterable[Operand], as_numpy: bool = True
-    ) -> dict[Any, Any]:
-        """The gradients of `variables`, given those of one or more roots. A parameter's is summed over the batch."""
-        if not isinstance(state, BackPropState):
-            raise ValueError("backward() needs the state from a forward() that was given keep_for_backward")
-        if not isinstance(root_gradients, Mapping):
-            root_gradients = {self.output: root_gradients}
-        names = {x.name: x for x in state.roots if [y.name for y in state.roots].count(x.name) == 1}
-        seeds = dict(zip(_variables(names.get(key, key) for key in root_gradients), root_gradients.values()))
-        keys = _keys(variables)
-        return _results(keys, self._runner.backward(state, seeds, _variables(keys), not as_numpy), as_numpy)
-
-    def grad(
-        self,
-        at: Any,
-        wrt: Any = None,
-        outputs: Any = None,
-        device: DeviceDescriptor | None = None,
-        as_numpy: bool = True,
-        grad_root: Operand | None = None,
-    ) -> Any:
-        """The gradient of the sum of the output, or of `grad_root`, for `wrt`: by default, the inputs that need one.
-
-        Several gradients come as a dict. With `outputs`, the result is the pair of gradients and their values.
-        """
-        require_cpu(device)
-        keys = _keys([x for x in self.arguments if x.needs_gradient] if wrt is None else wrt)
-        if not keys:
-            raise ValueError("there is no gradient to compute: give wrt, or an input with needs_gradient=True")
-        root, fetched = (
-            (self if grad_root is None else grad_root).as_variable(),
-            _keys(() if outputs is None else outputs),
-        )
-        values = self._runner.gradients(at, root, _variables(keys), _variables(fetched), not as_numpy)
-        gradients = _unwrapped(_results(keys, values, as_numpy))
-        return (gradients, _unwrapped(_results(fetched, values[len(keys) :], as_numpy))) if fetched else gradients
-
-    def print_node_timing(self) -> None:
-        """Prints the times that `debugging.set_node_timing` has gathered."""
-        probes.print_node_timing()
+    # Training
 
     def train(
         self,
@@ -319,17 +230,8 @@ def _input(type: Any, name: str) -> Variable:
     return tracing.declared(known, name)
 
 
-def _keys(given: Any) -> tuple[Any, ...]:
-    return (given,) if isinstance(given, Operand) else tuple(given)
-
-
-def _variables(keys: Iterable[Any], every: bool = False) -> tuple[Variable, ...]:
-    found: list[Variable] = []
-    for key in keys:
-        if not isinstance(key, Operand):
-            raise TypeError(f"expected a Variable or a Function with one output, but got a {type(key).__name__}")
-        found += key.outputs if every and isinstance(key, Function) else [key.as_variable()]
-    return tuple(found)
+def _outputs(result: Any) -> tuple[Variable, ...]:
+    return result.outputs if isinstance(result, Function) else variables_of([result])
 
 
 def _substitutions(given: Mapping[Any, Any] | None) -> dict[Variable, Variable]:
@@ -338,12 +240,4 @@ def _substitutions(given: Mapping[Any, Any] | None) -> dict[Variable, Variable]:
     pairs = dict(given or {})
     if any(x is None for pair in pairs.items() for x in pair):
         raise AttributeError("a substitution has None where a variable belongs; did find_by_name() find nothing?")
-    return dict(zip(_variables(pairs), _variables(pairs.values())))
-
-
-def _results(keys: tuple[Any, ...], values: list[Any], as_numpy: bool) -> dict[Any, Any]:
-    return dict(zip(keys, values if as_numpy else map(Value.of, values)))
-
-
-def _unwrapped(results: dict[Any, Any]) -> Any:
-    return next(iter(results.values())) if len(results) == 1 else results
+    return dict(zip(variables_of(pairs), variables_of(pairs.values())))

@@ -38,6 +38,9 @@ class Structure(Operand):
     def _public(cls) -> type[Self]:
         return cls
 
+    def _composed(self) -> Any:
+        return self if self._composite else self.of(self.node)
+
     def as_variable(self) -> Variable:
         return self.output
 

@@ -102,11 +102,9 @@ class UserFunction(Function):
             self._invoke("backward", state=state, root_gradients=roots, variables=results)
         return [None if results[x] is None else as_batch(x, results[x]) for x in wanted]
 
-
-def user_function(user_func: UserFunction) -> Function:
-    """The composite whose root is `user_func`, to be used like the result of any operation."""
-    try:
-        user_func.node.outputs  # noqa: B018
-    except AttributeError as error:  # which `Function.__getattr__` would otherwise mistake for a missing part
-        raise RuntimeError(f"{type(user_func).__name__}.infer_outputs() failed: {error}") from error
-    return Function.of(user_func.node)
+    def _composed(self) -> Function:
+        try:
+            self.node.outputs  # noqa: B018
+        except AttributeError as error:  # which `Function.__getattr__` would otherwise mistake for a missing part
+            raise RuntimeError(f"{type(self).__name__}.infer_outputs() failed: {error}") from error
+        return Function.of(self.node)

@@ -3,7 +3,7 @@
 from cntk.graph import operations
 from cntk.graph.axes import BATCH, SEQUENCE, UNKNOWN_AXES, Axes, Axis, as_axes
 from cntk.graph.counters import edits, new_uid, next_seed, seeds
-from cntk.graph.editing import clone, placeholders, replace_placeholders
+from cntk.graph.editing import clone, placeholders, refresh, replace_placeholders
 from cntk.graph.inference import settle
 from cntk.graph.initializers import Initializer
 from cntk.graph.nodes import Node, edit, leaves, nodes_under
@@ -20,5 +20,5 @@ __all__ = [
     "Parameter", "Primitive", "Shape", "ShapeLike", "Stored", "UserNode", "Variable", "as_axes", "as_dtype",
     "as_shape", "as_variable", "build", "clone", "common_dtype", "define", "edit", "edits", "leaves", "new_uid",
     "next_seed", "nodes_under", "operations", "placeholders",
-    "replace_placeholders", "search", "seeds", "settle",
+    "refresh", "replace_placeholders", "search", "seeds", "settle",
 ]  # fmt: skip

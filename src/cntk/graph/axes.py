@@ -22,12 +22,16 @@ _names: set[str] = set()
 class Axis:
     """`Axis(index)` is a static axis, counted as in NumPy. `Axis(name)` is a dynamic one: equal names, equal axes."""
 
+    name = ""
+    #: Whether a dynamic axis is one of time, unlike the batch axis.
+    is_ordered = False
+
     def __init__(self, index_or_name: SupportsIndex | str, is_ordered: bool = True) -> None:
         if isinstance(index_or_name, str):
             self.index, self.name, self.is_ordered = DYNAMIC_INDEX, index_or_name, is_ordered
             _names.add(self.name)
         else:
-            self.index, self.is_ordered = operator.index(index_or_name), False
+            self.index = operator.index(index_or_name)
             self.name = _GROUP_NAMES.get(self.index, f"staticAxisIdx={self.index}")
 
     @property

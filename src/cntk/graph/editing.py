@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 from cntk.graph.axes import UNKNOWN_AXES
@@ -38,6 +38,11 @@ def placeholders(root: Node) -> list[Variable]:
     return list(dict.fromkeys(x for node in nodes for x in node.inputs if x.is_placeholder))
 
 
+def refresh(roots: Iterable[Variable]) -> None:
+    """Infers anew what was built on a function before that function's placeholders were replaced."""
+    settle(roots, fixed=_Sealed())
+
+
 def _seal(root: Node) -> None:
     nodes = nodes_under(root, stop=_Sealed())
     variables = [x for node in nodes for x in (*node.inputs, *node.outputs)]
@@ -61,7 +66,7 @@ def replace_placeholders(root: Node, mapping: Mapping[Variable, Variable]) -> No
             x.dynamic_axes = placeholder.dynamic_axes
     edits.wiring += 1
     try:
-        settle(_all_outputs(nodes), fixed=_Sealed())
+        refresh(_all_outputs(nodes))
     except Exception:
         for node, inputs in zip(nodes, wiring):
             node.inputs = inputs

@@ -82,7 +82,7 @@ class Initializer:
         if len(shape) != 4 or shape[0] != shape[1] or shape[2:] != self.kernel:
             raise ValueError(f"a bilinear kernel needs the shape (channels, channels, *{self.kernel}), not {shape}")
         height, width = (1 - abs(np.arange(n) - (n - 1) / 2) / ((n + 1) // 2) for n in self.kernel)
-        return np.multiply.outer(np.eye(shape[0]), np.outer(height, width))
+        return np.asarray(np.multiply.outer(np.eye(shape[0]), np.outer(height, width)))
 
 
 def _fill_normal(flat: ir.Array, seed: int, truncated: bool) -> None:

@@ -102,7 +102,8 @@ def leaves(root: Node, python_order: bool = True) -> list[Variable]:
             return []
         return [x.node or x for x in (item.inputs if python_order else item.stored_inputs)]
 
-    return [item for item in ir.postorder([root], needs) if isinstance(item, Variable)]
+    roots: list[Node | Variable] = [root]
+    return [item for item in ir.postorder(roots, needs) if isinstance(item, Variable)]
 
 
 def link(variable: Variable) -> Variable | None:

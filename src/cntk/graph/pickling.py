@@ -38,13 +38,15 @@ def _rebuilt(cls: type[Any], state: dict[str, Any]) -> Any:
     part = object.__new__(cls)
     vars(part).update(state, uid=new_uid(state.get("kind") or state["op_name"]))
     if isinstance(part, Node):
-        part.adopt([Variable.make("Output", *type, name=name) for type, name in state["_outputs"]])
+        part.adopt([Variable.make("Output", **fields) for fields in state["_outputs"]])
     return part
 
 
 def _reduce_node(node: Node) -> tuple[Any, ...]:
     state = {key: value for key, value in vars(node).items() if key not in ("inputs", "face", "function")}
-    state["_outputs"] = [] if isinstance(node, Combine) else [(x.inferred, x.name) for x in node.outputs]
+    state["_outputs"] = (
+        [] if isinstance(node, Combine) else [dict(x.inferred._asdict(), name=x.name) for x in node.outputs]
+    )
     return _rebuilt, (type(node), state)
 
 

@@ -45,7 +45,7 @@ def _dimension(n: Any) -> int:
 
 
 def as_shape(shape: ShapeLike) -> Shape:
-    dims = tuple(map(_dimension, shape if isinstance(shape, Iterable) and getattr(shape, "ndim", 1) else [shape]))
+    dims = tuple(map(_dimension, shape if isinstance(shape, Iterable) else [shape]))
     if dims != UNKNOWN_SHAPE and any(n < 0 and n not in (INFERRED, FREE) for n in dims):
         raise ValueError(f"the shape {dims} has a negative dimension")
     return dims

@@ -287,7 +287,7 @@ class Constant(Stored):
 
 def real_array(value: Any) -> ir.Array:
     """`value` as an array of real numbers."""
-    array = np.asarray(value)
+    array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"expected real numbers, but got a {type(value).__name__} of {array.dtype}")
     return array

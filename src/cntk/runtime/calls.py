@@ -44,6 +44,7 @@ class Call:
     ) -> None:
         self.roots, self.training, self.memory = list(roots), training, Memory() if memory is None else memory
         self.inputs = inputs_of(self.roots)
+        graph.refresh(self.roots)
         self._build, self._watched = build, watched
         self._arguments = self.inputs if arguments is None else arguments
         self.reset()

@@ -77,7 +77,7 @@ def _read(variable: Variable, data: Any) -> Batch:
         return _read(Variable(shape, dynamic_axes=variable.dynamic_axes), data.matrix)
     if isinstance(data, np.ndarray) and data.dtype == object and data.ndim:
         data = list(data)
-    if isinstance(data, list) and variable.dynamic_axes:
+    if isinstance(data, list) and variable.dynamic_axes and not _is_sample(data, variable.shape):
         return _members(variable.shape, data)
     if sparse.is_matrix(data):
         batch = _sparse_members(variable.shape, [data])
@@ -92,6 +92,15 @@ def _read(variable: Variable, data: Any) -> Batch:
     if len(variable.dynamic_axes) > 1:
         return Batch(rows, shape, 1, equal_lengths(1, len(rows)))
     return Batch(rows, shape, len(rows))
+
+
+def _is_sample(data: Any, declared: Shape) -> bool:
+    """Whether nested lists of numbers are too shallow to be a list of samples."""
+    for _ in declared:
+        if not (isinstance(data, list) and data):
+            return False
+        data = data[0]
+    return isinstance(data, int | float | np.generic)
 
 
 def _numbers(data: Any, declared: Shape) -> Any:
@@ -109,9 +118,11 @@ def _divide(whole: Shape, declared: Shape, most: int) -> tuple[Shape, Shape]:
 
 
 def _members(declared: Shape, members: list[Any]) -> Batch:
-    members = [x.content if isinstance(x, Holder) else x for x in members]
-    members = [x.matrix if isinstance(x, Sparse) else x for x in members]
-    if members and all(map(sparse.is_matrix, members)):
+    kinds = {type(x): x for x in members}.values()
+    if any(isinstance(x, Holder) for x in kinds):
+        contents = [x.content if isinstance(x, Holder) else x for x in members]
+        return _members(declared, [x.matrix if isinstance(x, Sparse) else x for x in contents])
+    if members and all(map(sparse.is_matrix, kinds)):
         return _sparse_members(declared, members)
     sequences = []
     for member in members:
@@ -135,10 +146,10 @@ def _sparse_members(declared: Shape, matrices: list[Any]) -> Batch:
     width = matrices[0].shape[-1]
     shape = declared if is_concrete(declared) else (*matrices[0].shape[:-1], width)[-len(declared) :]
     size = math.prod(shape)
-    for matrix in matrices:
-        whole = matrix.shape[-1] == size or (matrix.shape[-1:] == shape[-1:] and not math.prod(matrix.shape) % size)
-        if not (whole and fits(shape, declared)):
-            raise ValueError(f"a sparse matrix of shape {matrix.shape} does not hold samples of that shape")
+    for found in (matrix.shape for matrix in matrices):
+        whole = found[-1] == size or (found[-1:] == shape[-1:] and not math.prod(found) % size)
+        if not (whole and (shape is declared or fits(shape, declared))):
+            raise ValueError(f"a sparse matrix of shape {found} does not hold samples of that shape")
     rows, lengths = sparse.stack(matrices, size)
     return Batch(rows, shape, len(matrices), lengths)
 
@@ -163,6 +174,6 @@ def _fitted(variable: Variable, batch: Batch) -> Batch:
         raise ValueError(f"it has no dynamic axes, but got {samples} samples")
     if not batch.is_sparse:
         rows = rows.reshape((samples, *shape) if axes else shape)
-    if axes == 2:
+    if axes == 2 and lengths is not None:
         return Batch(rows, shape, len(lengths), lengths, *batch[4:])
     return Batch(rows, shape, samples if axes else None)

@@ -110,7 +110,7 @@ class Runner:
         tape = Tape()
         results = plan.run(arguments, self._memory, tape)
         batches, deferred = dict(zip(fetched, results)), dict(zip(assigned, results[len(fetched) :]))
-        kept = {x: Batch(None, *batches[x][1:]) for x in roots}
+        kept = {x: batches[x] for x in roots}
         state = BackPropState(call, plan, arguments, overwritten, versions, edits.meaning, tape, kept, deferred)
         return state, [batches[x] if packed else present(batches[x], x.is_sparse) for x in outputs]
 
@@ -126,7 +126,7 @@ class Runner:
         plan, direct = state.plan.derived[key]
         arguments = [*state.arguments, *state.overwritten.values()]
         for (root, seed), is_direct in zip(seeds.items(), direct):
-            batch = _seed(root, seed, state.roots[root]).astype(compute_dtype(root.dtype))
+            batch = _seed(root, seed, state.roots[root])
             if is_direct:
                 arguments.append(batch.dense())
             else:
@@ -164,7 +164,10 @@ def _padded_input(cx: Lowering, type: ir.Type) -> ir.Node:
 
 
 def _seed(root: Variable, seed: Any, value: Batch) -> Batch:
-    batch = as_batch(root, seed)
+    dtype = compute_dtype(root.dtype)
+    if value.lengths is None and type(seed) is np.ndarray and seed.shape == value.rows.shape and seed.dtype is dtype:
+        return Batch(np.asarray(seed, order="C"), *value[1:])
+    batch = as_batch(root, seed).astype(dtype)
     same_lengths = value.lengths is None or np.array_equal(batch.lengths, value.lengths)  # type: ignore[arg-type]
     if (batch.shape, batch.count) != (value.shape, value.count) or not same_lengths:
         raise ValueError(f"the gradient of the {root.label} differs from its value in shape, batch size or lengths")

@@ -1,104 +1,39 @@
-"""Turns a call's data into the arguments of a plan. The usual forms take shortcuts, since a small model is all this."""
+"""Turns a call's data into the arguments of a plan."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from cntk.graph import Operand, Variable
-from cntk.graph.types import compute_dtype, is_concrete
-from cntk.runtime import sparse
+from cntk.graph.types import compute_dtype
 from cntk.runtime.batches import Batch, Holder, equal_lengths
 from cntk.runtime.conversion import as_batch, as_starts
 from cntk.runtime.lowering import Form
-from reknit import ir
+from cntk.runtime.shortcuts import Shortcut, shortcut_for
 
-#: Rows, batch size and lengths; or None, where the data is not in the one form that the shortcut knows.
-Shortcut: TypeAlias = Callable[[Any], tuple[Any, int, ir.Array | None] | None]
 #: The inputs whose data is not as they declare it, by their index.
 Surprises: TypeAlias = tuple[tuple[int, Form], ...]
 
-_contiguous, _array, _Csr, _INDEX = np.ascontiguousarray, np.ndarray, ir.Csr, sparse.INDEX
+
+def _is_ready(batch: Batch, variable: Variable) -> bool:
+    """Whether a batch, such as a reader's, can be fed as it is."""
+    axes, lengths = len(variable.dynamic_axes), batch.lengths
+    if batch.shape != variable.shape or batch.count is None or not axes:
+        return False
+    if axes > 1:
+        return lengths is not None
+    return lengths is None or lengths.tobytes() == equal_lengths(batch.count, 1).tobytes()
 
 
-def _dense_batch(shape: tuple[int, ...], dtype: ir.DType) -> Shortcut:
-    def shortcut(data: Any) -> Any:
-        if type(data) is list and len(data) == 1 and type(data[0]) is _array and data[0].shape == shape:
-            data = data[0][None]
-        if type(data) is _array and (data.dtype is dtype or data.dtype.kind in "biuf"):
-            whole = data.shape
-            if whole == one:
-                return _contiguous(data, dtype), 1, None
-            if whole == shape:
-                return _contiguous(data[None], dtype), 1, None
-            if whole[1:] == shape:
-                return _contiguous(data, dtype), whole[0], None
-        return None
-
-    one = (1, *shape)
-    return shortcut
-
-
-def _dense_sequences(shape: tuple[int, ...], dtype: ir.DType) -> Shortcut:
-    def shortcut(data: Any) -> Any:
-        if type(data) is list:
-            if len(data) != 1:
-                return several(data)
-            data = data[0]
-            if type(data) is not _array or data.ndim > len(one):
-                return None
-        if type(data) is _array and (data.dtype is dtype or data.dtype.kind in "biuf"):
-            whole = data.shape
-            if whole == one:
-                return _contiguous(data, dtype), 1, single
-            if whole == shape:
-                return _contiguous(data[None], dtype), 1, single
-            if whole[1:] == shape:
-                return _contiguous(data, dtype), 1, equal_lengths(1, whole[0])
-            if whole[2:] == shape and data.size:
-                return _contiguous(data, dtype).reshape(flat), whole[0], equal_lengths(whole[0], whole[1])
-        return None
-
-    def several(data: list[Any]) -> Any:
-        if set(map(type, data)) != {_array} or data[0].shape[1:] != shape:
-            return None
-        try:
-            rows = _contiguous(np.concatenate(data, dtype=dtype))
-        except (ValueError, TypeError):
-            return None
-        return rows, len(data), np.fromiter(map(len, data), np.int64)
-
-    one, flat, single = (1, *shape), (-1, *shape), equal_lengths(1, 1)
-    return shortcut
-
-
-def _sparse_rows(width: int, dtype: ir.DType, sequences: bool) -> Shortcut:
-    def shortcut(data: Any) -> Any:
-        if sequences and type(data) is list and len(data) == 1:
-            data = data[0]
-        if getattr(data, "format", None) != "csr":
-            return None
-        starts, columns, values = data.indptr, data.indices, data.data
-        count = len(starts) - 1
-        plain = starts.dtype is _INDEX and columns.dtype is _INDEX and values.dtype.kind in "biuf"
-        if not plain or data.shape != (count, width) or len(columns) != len(values):
-            return None
-        rows = tuple.__new__(_Csr, (_contiguous(starts), _contiguous(columns), _contiguous(values, dtype)))
-        return (rows, 1, equal_lengths(1, count)) if sequences else (rows, count, None)
-
-    return shortcut
-
-
-def _shortcut(variable: Variable) -> Shortcut:
-    axes, shape, dtype = len(variable.dynamic_axes), variable.shape, compute_dtype(variable.dtype)
-    if not axes or not is_concrete(shape):
-        return lambda data: None
-    if variable.is_sparse:
-        return _sparse_rows(math.prod(shape), dtype, axes > 1)
-    return _dense_sequences(shape, dtype) if axes > 1 else _dense_batch(shape, dtype)
+def _read(variable: Variable, data: Any, starts: Any) -> Batch:
+    batch = data.content if isinstance(data, Holder) else None
+    if not (starts is None and isinstance(batch, Batch) and _is_ready(batch, variable)):
+        batch = as_batch(variable, data, starts)
+    dtype = compute_dtype(variable.dtype)
+    return batch if batch.dtype is dtype and (batch.is_sparse or batch.rows.flags.c_contiguous) else batch.astype(dtype)
 
 
 class Feeder:
@@ -113,7 +48,7 @@ class Feeder:
         for x in variables:
             if len(x.dynamic_axes) > 1 and x.dynamic_axes not in self._slots:
                 self._slots[x.dynamic_axes], size = size, size + 1
-            self._steps.append((x, x, _shortcut(x), self._slots.get(x.dynamic_axes, 0)))
+            self._steps.append((x, x, shortcut_for(x), self._slots.get(x.dynamic_axes, 0)))
             size += 1
 
     def feed(self, data: Any) -> tuple[list[Any], Surprises, Any]:
@@ -135,9 +70,9 @@ class Feeder:
                 value = data[key]
             except KeyError:
                 return self._feed_by_other_keys(data, starts)
-            found = shortcut(value)
+            found: Any = shortcut(value)
             if found is None or (starts is not None and found[1] != len(starts)):
-                batch = self._read(variable, value, starts if slot else None)
+                batch = _read(variable, value, starts if slot else None)
                 found = batch[0], batch[2], batch[3]
                 if batch.shape != variable.shape or batch.is_sparse != variable.is_sparse:
                     surprises += ((self.variables.index(variable), Form(batch.shape, batch.is_sparse)),)
@@ -159,19 +94,6 @@ class Feeder:
             marks = None
         return arguments, surprises, marks
 
-    def _read(self, variable: Variable, value: Any, starts: Any) -> Batch:
-        dtype = compute_dtype(variable.dtype)
-        batch = value.content if isinstance(value, Holder) else None
-        ready = type(batch) is Batch and batch.shape == variable.shape and batch.lengths is not None
-        if not (ready and starts is None and len(variable.dynamic_axes) > 1):
-            batch = as_batch(variable, value, starts)
-        assert batch is not None
-        return (
-            batch
-            if batch.dtype is dtype and (batch.is_sparse or batch.rows.flags.c_contiguous)
-            else batch.astype(dtype)
-        )
-
     def _marks(self, starts: Any, size: int | None) -> tuple[bool, ...]:
         if not self._slots:
             raise ValueError("sequence starts were given, but no input has a sequence axis")
@@ -185,7 +107,7 @@ class Feeder:
         return ValueError(f"the {first.label} and the {variable.label} have different {what}{hint}")
 
     def _as_dict(self, data: Any) -> dict[Any, Any]:
-        if type(data) is not _array and type(data) is not list and isinstance(data, Mapping):
+        if type(data) is not np.ndarray and type(data) is not list and isinstance(data, Mapping):
             return dict(data)
         if data is None or (type(data) is list and not data):
             return {}

@@ -49,7 +49,7 @@ class Memory:
         self.latest = schema, frames
 
     def recall(self, schema: Schema, dtype: ir.DType, marks: Any) -> tuple[ir.Array, ir.Array]:
-        """The frames for each sequence of a call, and 1 for those that go on. `marks` are `Batch.starts` or `previous`."""
+        """Each sequence's frames, and 1 for those that go on. `marks` are a batch's `starts` or `previous`."""
         stored, frames = self.latest
         if schema is not stored:
             frames = self._gathered(schema).astype(dtype, order="C")

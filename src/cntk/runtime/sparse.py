@@ -33,8 +33,8 @@ def stack(matrices: Sequence[Any], width: int) -> tuple[ir.Csr, ir.Array]:
     ends = np.cumsum(counts + 1) - 1
     if sizes != starts[ends].tolist() or sizes != [len(v) for v in values] or starts[ends - counts].any():
         raise ValueError("the row starts, indices and values of a sparse matrix do not agree")
-    offsets = np.cumsum(sizes) - sizes
-    starts = np.delete(starts + np.repeat(offsets, counts + 1), ends[:-1])
+    offsets = starts[ends].cumsum() - starts[ends]
+    starts = np.delete(starts + offsets.repeat(counts + 1), ends[:-1])
     return ir.Csr(indices(starts), indices(np.concatenate(columns)), np.concatenate(values)), counts
 
 

@@ -47,8 +47,8 @@ class Block(Node):
         uid: str | None = None,
     ) -> None:
         arguments, found = [argument for argument, _ in mapping], leaves(body, python_order=False)
-        if len(set(arguments)) < len(arguments):
-            raise ValueError(f"the block '{name or op_name}' maps one of its arguments twice")
+        if len(set(arguments)) < len(arguments) or any(x.binding for x in arguments):
+            raise ValueError(f"the block '{name or op_name}' maps a placeholder that is already mapped: use a clone")
         for x in (*arguments, *(x for x in found if not isinstance(x, Stored))):
             if not x.is_placeholder or x not in arguments:
                 raise ValueError(f"the {x.label} in the block '{name or op_name}' must be a placeholder, and be mapped")
@@ -84,14 +84,14 @@ class UserCode(Protocol):
     """The part of `UserFunction` that the graph and the runtime call."""
 
     node: Node
-    _forward: Callable[..., Any]
-    _backward: Callable[..., Any]
-    clone: Callable[..., Any]
 
     @property
     def op_name(self) -> str: ...
     def infer_outputs(self) -> Sequence[Variable]: ...
     def serialize(self) -> dict[str, Any]: ...
+    def clone(self, cloned_inputs: Sequence[Variable]) -> Any: ...
+    def _forward(self, batches: Sequence[Any], training: bool) -> tuple[Any, list[Any]]: ...
+    def _backward(self, state: Any, batches: Sequence[Any], wanted: list[Variable]) -> list[Any]: ...
 
 
 class UserNode(Node):
