@@ -141,6 +141,15 @@ def test_a_model_that_was_replaced_under_its_checkpoint_is_reported(tmp_path):
         checkpoints.read_checkpoint(tmp_path / "model")
 
 
+@pytest.mark.parametrize(("save", "saved"), [(save_model, saved_model), (save_checkpoint, saved_checkpoint)])
+def test_a_write_protected_file_is_not_replaced(save, saved, tmp_path, monkeypatch):
+    save(1, tmp_path)
+    monkeypatch.setattr(os, "access", lambda path, mode: False)  # permission bits would not stop an administrator
+    with pytest.raises(PermissionError, match="model"):
+        save(2, tmp_path)
+    assert saved(tmp_path) == 1
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs links and permission bits")
 def test_saving_keeps_links_and_permissions(tmp_path):
     save_model(1, tmp_path / "real")

@@ -119,6 +119,20 @@ def test_mutations_end_in_a_model_or_a_clean_error(name, recorded):
     assert {outcome(mutated(data, random)) for _ in range(200)} == {"loaded", "refused"}
 
 
+def test_mutations_around_big_arrays_end_cleanly():
+    """These are the files that are taken apart before protobuf sees them."""
+    content = {"arrays": [np.zeros(2**14, np.float32), {"inner": np.zeros(2**13)}], "last": 1}
+    data, random = b"".join(dictionary.encode(content).chunks[1:]), np.random.default_rng(0)  # without the checksum
+    outcomes = set()
+    for index in np.flatnonzero(np.frombuffer(data, np.uint8)).repeat(4):
+        try:
+            dictionary.read_dictionary(data[:index] + random.bytes(1) + data[index + 1 :])
+            outcomes.add("loaded")
+        except FormatError:
+            outcomes.add("refused")
+    assert outcomes == {"loaded", "refused"}
+
+
 def outcome(data):
     try:
         return "loaded" if C.load_model(data).outputs else "empty"

@@ -51,6 +51,14 @@ def test_another_model_is_refused_and_changes_nothing(other, tmp_path):
         np.testing.assert_array_equal(parameter.value, value)
 
 
+def test_an_unnamed_sample_count_is_restored_where_formulas_differ(recorded):
+    model = C.alias(zoo.MODELS["batch_normalization"]())
+    (count,) = (constant for constant in model.constants if not constant.shape)
+    count.value = np.float32(0)
+    model.restore(recorded / "batch_normalization.model")
+    assert count.value == 5
+
+
 def test_a_v1_file_restores_the_model_that_was_loaded_from_it(recorded):
     model = C.load_model(recorded / "times.dnn")
     model.parameters[0].value *= 0

@@ -32,6 +32,15 @@ def test_cntks_file_gives_cntks_outputs(name, recorded):
     assert_same_numbers(zoo.results(C.load_model(recorded / f"{name}.dnn")), zoo.recorded(recorded / f"{name}.npz"))
 
 
+def test_a_reduction_over_all_static_axes_keeps_them(recorded):
+    assert C.load_model(recorded / "reduce_sum.dnn").shape == (1, 1)
+
+
+def test_a_stack_of_recurrent_layers_is_that_of_the_v2_file(recorded):
+    v1, v2 = (zoo.results(C.load_model(recorded / f"optimized_rnnstack.{format}")) for format in ("dnn", "model"))
+    assert_same_numbers(v1, v2)
+
+
 @pytest.mark.parametrize("name", WRITABLE)
 def test_our_file_gives_our_outputs(name, tmp_path):
     model = zoo.MODELS[name]()
@@ -42,8 +51,9 @@ def test_our_file_gives_our_outputs(name, tmp_path):
 def test_what_v1_cannot_hold_is_refused_by_name(recorded, tmp_path):
     with pytest.raises(ValueError, match="TopK"):
         C.debugging.save_as_legacy_model(zoo.MODELS["top_k"](), tmp_path / "model")
-    with pytest.raises(FormatError, match="TopK nodes are not supported"):
-        C.load_model(recorded / "top_k.dnn")
+    for name in ("top_k", "eye_like"):
+        with pytest.raises(FormatError, match=r"(TopK|EyeLikeOp) nodes are not supported"):
+            C.load_model(recorded / f"{name}.dnn")
 
 
 def pack(codes, *values):

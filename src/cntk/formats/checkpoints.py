@@ -57,7 +57,7 @@ def read_checkpoint(name: files.FileName) -> Checkpoint:
         checksum = dictionary.stated_checksum(stream)
         model = models.read_state(stream)
     state_path = _state_path(path)
-    state = dictionary.read_dictionary(state_path)
+    state = dictionary.plain(dictionary.read_dictionary(state_path))
     if state.pop(_MODEL_KEY, checksum) != checksum:
         warnings.warn(f"'{path}' has been replaced since the trainer's state '{state_path}' was saved", stacklevel=2)
     return Checkpoint(path, model, state)
@@ -74,4 +74,4 @@ def _state_path(path: Path) -> Path:
         return final
     with files.reading(path) as stream:
         checksum = dictionary.stated_checksum(stream)
-    return pending if dictionary.read_dictionary(pending)[_MODEL_KEY] == checksum else final
+    return pending if dictionary.read_dictionary(pending).get(_MODEL_KEY) == checksum else final

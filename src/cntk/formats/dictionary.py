@@ -66,6 +66,16 @@ def write_dictionary(dictionary: Mapping[str, Any], path: files.FileName) -> Non
     files.write(path, encode(dictionary).chunks)
 
 
+def plain(value: Any) -> Any:
+    """A decoded value in Python's own types."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    builtin = {Int: int, Float: float, Shape: tuple}.get(type(value))
+    return builtin(value) if builtin else value
+
+
 def _stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype("<f8" if dtype == np.float64 else "<f4")
 
@@ -81,15 +91,17 @@ def encode(dictionary: Mapping[str, Any]) -> Encoded:
     encoder = _Encoder(large=False)
     body = encoder.dictionary(dictionary, ())
     if sum(map(len, body)) > MOST_MESSAGE_BYTES:
-        encoder, body = _Encoder(large=True), []  # frees the first copy of the arrays
+        encoder = _Encoder(large=True)
         body = encoder.dictionary(dictionary, ())
+    # Arrays are copied, since another thread could change them between the checksum and the write.
+    chunks = [np.array(chunk).data if isinstance(chunk, memoryview) else chunk for chunk in (*body, *encoder.apart)]
     checksum = 0
-    for chunk in (*body, *encoder.apart):
+    for chunk in chunks:
         checksum = zlib.crc32(chunk, checksum)
     header = _CHECKSUM + struct.pack("<I", checksum)
     if encoder.large:
         header = _LARGE + struct.pack("<I", len(header) + sum(map(len, body))) + header
-    return Encoded([header, *body, *encoder.apart], checksum)
+    return Encoded([header, *chunks], checksum)
 
 
 class _Encoder:
@@ -117,21 +129,21 @@ class _Encoder:
             case None:
                 return self.schema.chunks("Value", {"version": 1})
             case str() as text:
-                return self.plain("string", text)
+                return self.simple("string", text)
             case bool() as flag:
-                return self.plain("bool", flag)
+                return self.simple("bool", flag)
             case int() as number:
                 signed = isinstance(number, Int) or number < 0
                 if not -(2**31) <= number < (2**31 if signed else 2**64):
                     raise ValueError(f"cannot save {_place(path)}: {number} is out of range")
-                return self.plain("int" if signed else "size", number)
+                return self.simple("int" if signed else "size", number)
             case float() as real:
-                return self.plain("float" if isinstance(real, Float) else "double", real)
+                return self.simple("float" if isinstance(real, Float) else "double", real)
             case Shape() as shape:
-                return self.plain("shape", _stored_shape(shape))
+                return self.simple("shape", _stored_shape(shape))
             case Axis() as given:
                 axis = given.mirrored()
-                return self.plain("axis", {"index": axis.index, "name": axis.name, "ordered": axis.is_ordered})
+                return self.simple("axis", {"index": axis.index, "name": axis.name, "ordered": axis.is_ordered})
             case list() | tuple() as items:
                 encoded = [self.value(item, (*path, index)) for index, item in enumerate(items)]
                 return self.nested("vector", self.schema.chunks("Vector", {}, "items", encoded))
@@ -141,7 +153,7 @@ class _Encoder:
                 return self.nested("array", self.array(array))
         raise TypeError(f"cannot save {_place(path)}: CNTK's files cannot hold this {type(value).__name__}")
 
-    def plain(self, kind: str, content: object) -> Chunks:
+    def simple(self, kind: str, content: object) -> Chunks:
         return self.schema.chunks("Value", {"version": 1, "kind": _KINDS.index(kind), kind: content})
 
     def nested(self, kind: str, content: Chunks) -> Chunks:
@@ -150,8 +162,7 @@ class _Encoder:
     def array(self, array: Array) -> Chunks:
         dtype = array.dtype if array.dtype in DTYPE_CODES else DTYPES[2]
         fields = {"dtype": DTYPE_CODES[dtype], "shape": _stored_shape(array.shape)}
-        # A copy, since another thread could change the values between the checksum and the write.
-        values = np.array(array, _stored_dtype(dtype), order="C").reshape(-1).data.cast("B")
+        values = np.ascontiguousarray(array, _stored_dtype(dtype)).reshape(-1).data.cast("B")
         if self.large:
             self.apart.append(values)
             return self.schema.chunks("Array", fields)

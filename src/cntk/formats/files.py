@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import io
 import os
 import stat
@@ -86,6 +87,8 @@ def write(name: FileName, chunks: Iterable[Bytes]) -> None:
 def staged(path: Path, chunks: Iterable[Bytes]) -> Iterator[Path]:
     """A complete file on disk, beside `path` and with its permissions, which is removed unless it has been moved."""
     path = path.resolve()
+    if path.exists() and not os.access(path, os.W_OK):  # a rename would not ask
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name[:48]}.{uuid.uuid4().hex[:12]}.tmp")
     try:

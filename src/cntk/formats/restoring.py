@@ -43,11 +43,13 @@ class State:
             if "rngSeed" in (stored := function.get("attributes", {})):
                 seed, draws = int(stored["rngSeed"]), float(stored.get("rngOffset", 0))
                 parts[_Role("random function")].append({"uid": function["uid"], "seed": seed, "draws": draws})
-            for uid in document.operands(function):
+            for index, uid in enumerate(document.operands(function)):
                 entry = model.variables.get(uid, {})
                 if "value" in entry and uid not in seen:
                     seen.add(uid)
                     kind, name = document.KINDS[entry["kind"]].lower(), entry.get("name", "")
+                    if (operations[-1], index) == ("BatchNormalization", 5):
+                        kind = "sample count"  # often an unnamed number, but not one of a formula
                     value = entry["value"].reshape(entry["shape"])
                     parts[_Role(kind, name, value.shape, value.dtype.name)].append({"uid": uid, "value": value})
         return State(operations, dict(parts))
@@ -59,9 +61,9 @@ def restore(root: graph.Node, saved: State, source: files.Source) -> None:
     own = State.of(model)
     pairs: list[tuple[Entry, Entry]] = []
     for role in {**own.parts, **saved.parts}:
-        if own.operations != saved.operations and role[:3] == ("constant", "", ()):
-            continue  # numbers in formulas, which another version of the library may write otherwise
         ours, theirs = own.parts.get(role, []), saved.parts.get(role, [])
+        if role[:3] == ("constant", "", ()) and (own.operations, len(ours)) != (saved.operations, len(theirs)):
+            continue  # numbers in formulas, which another version of the library may write otherwise
         if len(ours) != len(theirs):
             with files.blaming(source):
                 raise FormatError(f"it is of another model: it has {len(theirs)} of the {role}, and not {len(ours)}")

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from cntk.formats.v1.table import NODES, Attrs, flat, node, op
-from cntk.graph import Constant, Variable
+from cntk.graph import Axis, Constant, Variable
 
 
 @node("CrossEntropy")
@@ -36,17 +36,14 @@ def _given_criterion(attrs: Attrs, objective: Variable, derivative: Variable, pr
 def _class_based(attrs: Attrs, label: Variable, hidden: Variable, weights: Variable, classes: Variable) -> Variable:
     """The loss of a word's class plus that of the word within it. A label is [word, class, first word, end]."""
     word, word_class, first, end = (NODES["Slice"]({"ranges": [(1, i, i + 1, 1)]}, flat(label)) for i in range(4))
-
-    def counting(x: Variable) -> Variable:
-        return Constant.holding(np.arange(math.prod(x.shape), dtype=x.dtype))
-
     scores, classes = NODES["TransposeTimes"]({}, weights, flat(hidden)), flat(classes)
-    words = counting(scores)
+    words = Constant.holding(np.arange(math.prod(scores.shape), dtype=scores.dtype))
     inside = op("ElementTimes", op("GreaterEqual", words, first), op("Less", words, end))
+    right_class = op("OneHotOp", word_class, numClass=classes.shape[0], oneHotOutputSparse=False, onehotAxis=Axis(-1))
     return op(
         "Plus",
         op("CrossEntropyWithSoftmax", op("Select", inside, scores, -1e30), op("Equal", words, word)),
-        op("CrossEntropyWithSoftmax", classes, op("Equal", counting(classes), word_class)),
+        op("CrossEntropyWithSoftmax", classes, flat(right_class)),
     )
 
 

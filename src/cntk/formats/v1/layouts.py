@@ -2,7 +2,7 @@
 
 A field's kind is a `struct` code, or the name of a method of the parser. "*" before a code is a list with an 8-byte
 count. A field without a name gives several attributes. A field that a version lacks is left out of the node's
-attributes, and `nodes.py` has its default.
+attributes, and its builder has the default.
 """
 
 from __future__ import annotations
@@ -33,6 +33,9 @@ RENAMED = {
     "Scale": "ElementTimes",
     "Transpose": "TransposeDimensions",
 }
+
+#: Nodes that are not supported, and whose fields would otherwise look like damage.
+UNREADABLE = {"ConvolutionSequenceShape", "EyeLikeOp", "LatticeSequenceWithSoftmax", "NCEBasedCrossEntropyWithSoftmax"}
 
 _INPUT = [
     Field("shape", "input shape"),

@@ -69,6 +69,8 @@ def to_graph(network: Network) -> Node:
 def _variable(record: Record, inputs: list[Variable]) -> Variable:
     mangled = re.fullmatch(MANGLED.format("(.*?)", "(.*)"), record.name, re.DOTALL)
     uid, name = mangled.groups() if mangled else (None, record.name)
+    if record.type == "ReduceElements" and record.attrs["axes"] == (0,):  # CNTK's loader keeps the reduced axes
+        return nodes.build(record.type, {**record.attrs, "keepDimensions": True}, inputs, name)
     if record.type not in (*_INPUTS, "LearnableParameter"):
         return nodes.build(record.type, record.attrs, inputs, name)
 

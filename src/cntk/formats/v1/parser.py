@@ -106,6 +106,8 @@ class _Parser:
             self.dtype = PRECISIONS[precision]
         type = self.text()
         node = self.last = Record(layouts.RENAMED.get(type, type), self.text(), self.dtype)
+        if type in layouts.UNREADABLE:
+            raise FormatError(f"in the node '{node.name}': {type} nodes are not supported")
         for name, kind, *_ in layouts.fields(node.type, self.version):
             value = self.value(kind)
             node.attrs.update({name: value} if name else value)

@@ -1,4 +1,4 @@
-"""The attributes of a node to and from those of a file, where CNTK insists on the type of each."""
+"""The attributes of a node as a file holds them, where CNTK insists on the type of each."""
 
 from __future__ import annotations
 
@@ -26,11 +26,6 @@ _TYPES: dict[str, Callable[[Any], Any]] = {
     )
     for key in keys.split()
 }
-_PLAIN: dict[type, type] = {Int: int, Float: float, Shape: tuple}
-
-
-def loaded(stored: Entry) -> Entry:
-    return {key: _plain(value) for key, value in stored.items()}
 
 
 def stored(node: Node) -> Entry:
@@ -40,12 +35,6 @@ def stored(node: Node) -> Entry:
     if node.custom_attributes:
         entry["customAttributes"] = node.custom_attributes
     return entry
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    return _PLAIN[type(value)](value) if type(value) in _PLAIN else value
 
 
 def _typed(key: str, value: Any) -> Any:

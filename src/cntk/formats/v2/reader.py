@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cntk import graph
-from cntk.formats.dictionary import DTYPES
+from cntk.formats.dictionary import DTYPES, plain
 from cntk.formats.files import FormatError
-from cntk.formats.v2 import attributes, document
+from cntk.formats.v2 import document
 from cntk.formats.v2.document import Document, Entry
 from cntk.graph import Constant, Node, Parameter, Variable
 
@@ -66,7 +66,7 @@ class _Reader:
         if operation == document.USER_FUNCTION:
             return self.user_node(function, inputs, name, uid)
 
-        stored = attributes.loaded(function["attributes"])
+        stored = plain(function["attributes"])
         custom, draws = stored.pop("customAttributes", {}), stored.pop("rngOffset", 0)
         node: Node
         if operation == "Combine":
@@ -88,7 +88,7 @@ class _Reader:
         return node
 
     def user_node(self, function: Entry, inputs: list[Variable], name: str, uid: str) -> Node:
-        state = function["user_defined_state"]
+        state = plain(function["user_defined_state"])
         if function.get("native"):
             raise FormatError(f"the user function '{state['op']}' is a C++ plug-in, and those are not supported")
         node = self.revive(inputs, name, state)
