@@ -3,6 +3,8 @@
 A case is a function whose parameters name the inputs that it needs.
 """
 
+# ruff: noqa: C408
+
 import inspect
 import os
 import zlib

@@ -55,6 +55,12 @@ BEYOND = {
         lambda kg, image: C.convolution(kg, image, auto_padding=VALID),
         lambda kg, image: correlated(kg, image).reshape(3, 12, 3, 4),
     ),
+    "along_unpacked_time": (
+        lambda s, w3: C.convolution(C.swapaxes(w3, 0, 2)[:, :2], S.unpack(s[:3], 0, True), 1, [True], VALID),
+        lambda s, w3: correlated(w3.T[:, :2], [np.pad(x[:, :3], [(0, 4 - len(x)), (0, 0)]) for x in s]).reshape(
+            3, 6, 1
+        ),
+    ),
     "empty_pooling_window": (
         lambda m: C.pooling(m, C.MAX_POOLING, 1, 2, ceil_out_dim=True),
         lambda m: np.pad(m[..., ::2], [(0, 0), (0, 0), (0, 1)]),
@@ -194,6 +200,14 @@ def test_batch_normalization_can_be_frozen():
     function, _, _, count = batch_normalized(C.input_variable(4), **frozen)
     count.value, data = 100, np.arange(8, dtype=np.float32).reshape(2, 4)
     np.testing.assert_allclose(train_on(function, data), 2 * (data - 5) / np.sqrt(7) + 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("disabled", [True, False])
+def test_batch_normalization_can_be_exempt_from_penalties(disabled):
+    function = batch_normalized(C.input_variable(4), disable_regularization=disabled)[0].clone("clone")
+    learner = C.sgd(function.parameters, 0.1, l1_regularization_weight=0.5, l2_regularization_weight=0.5)
+    C.Trainer(None, 0 * C.reduce_sum(function), learner).train_minibatch(np.eye(4, dtype=np.float32))
+    assert [parameter.value[0] in (1, 2) for parameter in function.parameters] == [disabled] * 2
 
 
 def test_ranking_needs_no_sorted_gains():

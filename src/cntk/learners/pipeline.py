@@ -10,6 +10,7 @@ import numpy as np
 
 from cntk import runtime
 from cntk.graph import Parameter, next_seed
+from cntk.graph.operations.normalization import UNREGULARIZED
 from cntk.learners.base import scalar_storage
 from cntk.learners.learner import Learner
 from cntk.learners.options import Options
@@ -72,15 +73,16 @@ class RuleLearner(Learner):
             # An `assign` in the model lands before the update.
             weight = cx.updates.get(parameter.storage) or cx.value(parameter)
             state = [ir.read(storage) for storage in self._state(parameter)]
-            touched = None if self._options.l2 else touched_rows(gradient)
+            l1, l2 = (0, 0) if parameter in UNREGULARIZED else (self._options.l1, self._options.l2)
+            touched = None if l2 else touched_rows(gradient)
             gradient = self._clip(gradient, samples)
-            if self._options.l2:
-                gradient += ir.cast(self._options.l2 * samples, weight.dtype) * weight
+            if l2:
+                gradient += ir.cast(l2 * samples, weight.dtype) * weight
             weight, *state = self._rule.apply(step, weight, gradient, state, touched)
             if any(self._noise.values):
                 weight += self._draw_noise(cx, weight.type)
-            if self._options.l1:
-                pull = ir.cast(self._options.l1 * plain.rate * samples, weight.dtype)
+            if l1:
+                pull = ir.cast(l1 * plain.rate * samples, weight.dtype)
                 weight -= _clamp(weight, pull)
             cx.updates[parameter.storage] = weight
             cx.updates.update(zip(self._state(parameter), state, strict=True))

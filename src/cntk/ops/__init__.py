@@ -10,6 +10,7 @@ from cntk.ops.arithmetic import *  # noqa: F403
 from cntk.ops.building import AUTO_SEED
 from cntk.ops.functions import *  # noqa: F403
 from cntk.ops.images import *  # noqa: F403
+from cntk.ops.normalization import *  # noqa: F403
 from cntk.ops.reductions import *  # noqa: F403
 from cntk.ops.sampling import *  # noqa: F403
 from cntk.ops.shapes import *  # noqa: F403

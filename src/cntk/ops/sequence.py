@@ -98,7 +98,7 @@ def where(condition: OperandLike, name: str = "") -> Function:
 
 def _times(like: Variable, condition: OperandLike, lengths: tuple[int, int] | None) -> Function:
     promise = {} if lengths is None else {SCALING: operator.index(lengths[0]), OFFSET: operator.index(lengths[1])}
-    return apply("PackedIndex", like, apply("Where", condition, **promise))
+    return apply("PackedIndex", like, apply("Where", condition, name="", **promise))
 
 
 def gather(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from cntk import graph
 from cntk.functions import Function
@@ -99,7 +100,7 @@ def slice(
     A negative stride goes through the same range backwards.
     """
     axes = [as_axis(one) for one in as_list(axis)]
-    ranges = {
+    ranges: dict[str, list[Any]] = {
         "axis": axes,
         "beginIndex": integers(begin_index),
         "endIndex": integers(end_index),
@@ -127,9 +128,10 @@ def pad(
     name: str = "",
 ) -> Function:
     """Adds `(before, after)` elements to each axis: a constant, or a mirror image without or with the edge."""
-    if any(len(pair) != 2 for pair in pattern):
+    pairs = [integers(pair) for pair in reversed(pattern)]
+    if any(len(pair) != 2 for pair in pairs):
         raise ValueError("the pattern needs one pair (before, after) for each axis")
-    heads, feet = (integers(pair[side] for pair in reversed(pattern)) for side in (0, 1))
+    heads, feet = ([pair[side] for pair in pairs] for side in (0, 1))
     fill = {"paddingMode": mode, "paddingConstantValue": float(constant_value)}
     return apply("Pad", x, name=name, paddingHead=heads, paddingFoot=feet, **fill)
 

@@ -63,7 +63,7 @@ def placeholder(
 ) -> Variable:
     """A variable to be replaced later. What is left out here is taken from the replacement."""
     if isinstance(shape, str):  # only a name
-        shape, name = None, shape
+        return placeholder(None, dynamic_axes, shape)
     dims = graph.UNKNOWN_SHAPE if shape is None else graph.as_shape(shape)
     axes = graph.UNKNOWN_AXES if dynamic_axes is None else graph.as_axes(dynamic_axes)
     return Variable.make("Placeholder", dims, dynamic_axes=axes, name=name)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cntk.graph.nodes import Node
-from cntk.graph.operations.common import define_formula, flat, no_axes, total
+from cntk.graph.operations.common import declared, define_formula, flat, no_axes, total
 from cntk.graph.operations.criteria import criterion_shape
 from cntk.graph.operations.reductions import Over
 from cntk.graph.operations.sequences import sequence_layout
@@ -53,9 +53,9 @@ def _align(blank: int, delay: int, labels: ir.Array, log_chances: ir.Array) -> t
 @define_formula("ForwardBackward", shape=criterion_shape, axes=no_axes, attributes=["BlankTokenId", "DelayConstraint"])
 def _ctc(node: Node, labels: ir.Node, features: ir.Node) -> ir.Node:
     scores, batch = flat(features), sequence_layout(features).batch
-    classes, blank = scores.shape[0], node.attributes["BlankTokenId"]
+    classes, blank = declared(scores.shape)[0], node.attributes["BlankTokenId"]
     blank = classes - 1 if blank in (-1, 2**64 - 1) else blank
-    if not isinstance(classes, int) or not 0 <= blank < classes:
+    if not 0 <= blank < classes:
         raise ValueError(f"the blank token {blank} is not one of the classes")
     align = functools.partial(_align, blank, node.attributes["DelayConstraint"])
 

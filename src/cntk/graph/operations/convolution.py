@@ -63,7 +63,7 @@ def _convolve(node: Node, kernel: ir.Node, x: ir.Node) -> ir.Node:
     maps, window = kernel.shape[:-rank], kernel.shape[-rank:]
     if len(maps) > rank:
         raise ValueError("the kernel has too many axes")
-    if groups > 1 or (isinstance(x.shape[0], ir.Size) and rank > 1 and not moves[0].padding and window[0] != 1):
+    if groups > 1:
         x = with_size(node, x, 0, window[0] * groups)
     slides = [move.over(size) for move, size in zip(moves[1:], x.shape[1:])]
     # With the usual settings, one window covers the first axis exactly: those are the channels.
@@ -91,7 +91,7 @@ def _deconvolve(node: Node, kernel: ir.Node, y: ir.Node) -> ir.Node:
     rank = len(y.shape)
     shape: ir.Shape = tuple(node.attributes.get("outputShape", (0,)))
     if shape in ((0,), (-2,)):
-        maps = kernel.shape[:-rank] + (1,) * rank
+        maps = declared(kernel.shape[:-rank]) + (1,) * rank
         counts = [1 if isinstance(n, ir.Size) and m != 1 else n // m for n, m in zip(y.shape, maps)]
         shape = tuple(move.smallest_size(count) for move, count in zip(kernel_steps(node, kernel.shape), counts))
     if len(shape) != rank:

@@ -92,11 +92,12 @@ def _row_numbers(layout: ir.Layout) -> ir.Node:
     "CosDistanceWithNegativeSamples", shape=lambda node: (*criterion_shape(node), _count(node.inputs[3]) + 1)
 )
 def _cosines(node: Node, x: ir.Node, y: ir.Node, *constants: ir.Node) -> ir.Node:
-    if y.layout is None:
+    layout = y.layout
+    if layout is None:
         raise ValueError("negative samples need a minibatch to come from")
     x, y = (flat(operand) * _inverse_norm(flat(operand)) for operand in (x, y))
-    own, rows = _row_numbers(y.layout), ir.size_value(y.layout.rows, ir.FLOAT64)
+    own, rows = _row_numbers(layout), ir.size_value(layout.rows, ir.FLOAT64)
     places = ir.iota(_count(node.inputs[3]) + 1, ir.FLOAT64)
     others = own + ir.select(places, places + (_count(node.inputs[2]) - 1), 0)
-    compared = ir.take(ir.put(y, own, y.layout.rows, None), others - rows * ir.elementwise("floor", others / rows))
+    compared = ir.take(ir.put(y, own, layout.rows, None), others - rows * ir.elementwise("floor", others / rows))
     return ir.reshape(ir.reduce("sum", compared * x, [1]), places.shape)

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
+import weakref
 
-from cntk.graph.nodes import Node
+from cntk.graph.nodes import Node, resolved
 from cntk.graph.operations.common import maximum
 from cntk.graph.operations.reductions import Over
 from cntk.graph.table import Context, define
 from cntk.graph.types import INFERRED, DType, Shape, is_concrete
+from cntk.graph.variables import Variable
 from reknit import ir
+
+#: The scales and biases to which learners apply no L1 or L2 penalty.
+UNREGULARIZED: weakref.WeakSet[Variable] = weakref.WeakSet()
 
 
 def _normalized_shape(node: Node) -> Shape:
@@ -24,6 +29,8 @@ def _normalized_shape(node: Node) -> Shape:
             raise ValueError(f"the {operand.label} must have {math.prod(features)} elements")
     if math.prod(count.shape) != 1:
         raise ValueError("the running count must be a scalar")
+    if node.attributes.get("disableRegularization"):
+        UNREGULARIZED.update(map(resolved, statistics[:2]))
     return x.shape
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -29,7 +29,8 @@ from reknit.ir import elementwise
 NEUTRAL = {"Sum": 0.0, "Prod": 1.0, "Max": -np.inf, "Min": np.inf, "LogSum": -np.inf}
 
 
-class Over(NamedTuple):
+@dataclass(frozen=True)
+class Over:
     """What is reduced: these static axes, and the dynamic axes that `layout` lacks."""
 
     axes: Sequence[int]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from cntk.graph.axes import END_INDEX, Axis
 from cntk.graph.nodes import Node
 from cntk.graph.operations.common import (
@@ -38,7 +40,7 @@ def _reshape(node: Node, x: ir.Node) -> ir.Node:
     known = [n for n in wanted if n >= 0]
     if len(wanted) - len(known) > 1 or 0 in known:
         raise ValueError(f"the shape {tuple(wanted)} has a dimension of 0, or more than one to be inferred")
-    shape = (*x.shape[:begin], *(n if n >= 0 else size // ir.product(known) for n in wanted), *x.shape[end:])
+    shape = (*x.shape[:begin], *(n if n >= 0 else size // math.prod(known) for n in wanted), *x.shape[end:])
     if isinstance(size, ir.Size) and ir.product(shape) != ir.product(x.shape):
         x = with_size(node, flat(x), 0, ir.product(shape))
     return ir.reshape(x, shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from reknit import ir
@@ -10,7 +11,8 @@ from reknit import ir
 T = TypeVar("T")
 
 
-class Slide(NamedTuple):
+@dataclass(frozen=True)
+class Slide:
     """Along one axis of `size`: `count` windows, the first of which starts `before` elements ahead of the axis."""
 
     steps: Steps
