@@ -1,20 +1,18 @@
-"""Rewriting a model."""
+"""Turns cuDNN's stacks of recurrent cells into layers."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from cntk import graph, layers, ops
+from cntk import layers, ops
 from cntk.default_options import default_options
 from cntk.functions import Function
-from cntk.graph import Node, Stored, Variable
+from cntk.graph import Stored, Variable
 from cntk.graph.operations.recurrent import part_shapes
 from cntk.layers.common import Layer
-
-__all__ = ["convert", "convert_optimized_rnnstack"]
+from cntk.misc.converter import convert
 
 #: For each of cuDNN's cells that a layer can stand for: the layer, its activation, and where cuDNN has each gate.
 _CELLS: dict[str, tuple[Layer, Layer, list[int]]] = {
@@ -22,31 +20,6 @@ _CELLS: dict[str, tuple[Layer, Layer, list[int]]] = {
     "rnnTanh": (layers.RNNStep, ops.tanh, [0]),
     "rnnReLU": (layers.RNNStep, ops.relu, [0]),
 }
-
-
-def convert(
-    root_func: Function, filter: Callable[[Function], object], converter: Callable[[Function], Function]
-) -> Function:
-    """A copy of a model in which `converter(f)`, built on `f.inputs`, replaces each function that `filter` accepts.
-
-    It looks into blocks too. The copy shares the model's inputs and parameters.
-    """
-    root = graph.clone(graph.Combine(root_func.outputs), "share", {x: x for x in root_func.arguments})
-    results: dict[Node, list[Variable]] = {}
-    for node in graph.nodes_under(root, into_blocks=True):
-        if isinstance(node, graph.Block):
-            body = graph.Combine(results[node.body]) if node.body in results else node.body
-            node.inputs = [*(x for x in graph.leaves(body, python_order=False) if isinstance(x, Stored)), *node.actuals]
-            node.enclose(body, node.arguments)
-        function = Function.of(node, composite=False)
-        if not isinstance(node, graph.Combine) and filter(function):
-            # Its old outputs, which the rest of the graph reads, become aliases of the replacement's.
-            results[node] = node.outputs
-            node.adopt([Variable.make("Output", *x.inferred, name=x.name) for x in node.outputs])
-            for old, new in zip(results[node], converter(function).outputs, strict=True):
-                graph.build("NoOp", [new]).adopt([old])
-    graph.settle(root.outputs)
-    return Function.of(root, name=root_func.name)
 
 
 def convert_optimized_rnnstack(cudnn_model: Function) -> Function:
