@@ -132,6 +132,15 @@ def test_inputs_must_be_given_and_agree():
         assert_array_equal(f.eval(data), [2 * ROWS])
 
 
+def test_sequence_axes_that_never_meet_may_differ_in_batch_size():
+    a, b, c = (C.sequence.input_variable(2, sequence_axis=C.Axis(name)) for name in "pqq")
+    data = {a: [ROWS], b: [ROWS, ROWS[:1]], c: [ROWS, ROWS[:1]]}
+    first, second = C.sequence.last(a), C.sequence.last(b + c)
+    assert_array_equal(C.times_transpose(first, C.unpack_batch(second)).eval(data), [[82, 10]])
+    with pytest.raises(ValueError, match="different batch sizes"):
+        (first + second).eval(data)
+
+
 def test_free_dimensions_follow_each_call_and_inferred_ones_the_first():
     free, inferred = C.input_variable(C.FreeDimension), C.input_variable(C.InferredDimension)
     total, weights = C.reduce_sum(free), C.parameter((C.InferredDimension, 1), init=1)

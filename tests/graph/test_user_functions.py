@@ -82,9 +82,10 @@ def test_copies_keep_the_operation(tmp_path):
         assert_array_equal(twin.eval(SEQUENCES)[0], f.eval(SEQUENCES)[0])
 
 
-def test_loading_imports_nothing(tmp_path, monkeypatch):
-    plain(by_hand, C.sequence.input_variable(2), C.parameter(2)).save(tmp_path / "model")
-    monkeypatch.setattr(Product, "__name__", "Renamed")
+def test_loading_imports_nothing(tmp_path):
+    foreign = type("Foreign", (Product,), {})
+    C.user_function(foreign(C.sequence.input_variable(2), C.parameter(2))).save(tmp_path / "model")
+    foreign.__name__ = "Renamed"
     with pytest.raises(ValueError, match="import that class first"):
         C.load_model(tmp_path / "model")
 

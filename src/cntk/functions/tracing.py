@@ -37,7 +37,7 @@ def declared(type: VariableType, name: str) -> Variable:
 
 
 def _stand_ins(arguments: Sequence[Variable]) -> list[Variable]:
-    return [Variable.make("Placeholder", *x.inferred, name=x.name) for x in arguments]
+    return [Variable.make("Placeholder", *x.inferred) for x in arguments]
 
 
 def _invoke(f: Callable[..., Any], arguments: Sequence[Variable], own: Sequence[Variable]) -> Node:

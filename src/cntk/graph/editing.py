@@ -90,7 +90,7 @@ def _copy_nodes(nodes: list[Node], twins: dict[Any, Any]) -> list[Node]:
             twins.update({argument: _blank_like(argument) for argument in node.arguments})
     for node in nodes:
         twin = twins[node] = node.copy([twins.get(x, x) for x in node.inputs], twins.__getitem__)
-        twin.custom_attributes = dict(node.custom_attributes)
+        twin.custom_attributes, twin.within = dict(node.custom_attributes), node.within
         twin.adopt(outputs.get(node, []))
     return [twins[node] for node in nodes]
 

@@ -23,6 +23,8 @@ class Node:
     delay = 0
     #: Whether all under this node is known to be complete: it has no placeholder, and nothing left to infer.
     sealed = False
+    #: What the user calls the block, such as a layer, whose body holds this node.
+    within = ""
 
     def __init__(
         self,
@@ -63,7 +65,7 @@ class Node:
     @property
     def label(self) -> str:
         """What errors and profiles call this node."""
-        return f"{self.op_name} '{self.name or self.uid}'"
+        return f"{self.op_name} '{self.name or self.uid}'" + (f" in {self.within}" if self.within else "")
 
     def infer(self) -> list[Type]:
         """The types of the outputs, as far as those of the inputs tell."""

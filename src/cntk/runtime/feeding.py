@@ -64,8 +64,8 @@ class Feeder:
             data = self._as_dict(data)
         arguments: list[Any] = [0]
         surprises: Surprises = ()
-        steps = self._steps
-        for key, variable, shortcut, slot in steps:
+        own_sizes: tuple[int, ...] = ()
+        for key, variable, shortcut, slot in self._steps:
             try:
                 value = data[key]
             except KeyError:
@@ -80,14 +80,23 @@ class Feeder:
                     marks = _merged(marks, batch, variable)
             rows, count, lengths = found
             if count != size and count is not None:
-                if size is not None:
+                if size is None:
+                    arguments[0] = size = count
+                elif slot == len(arguments) and any(0 < other < slot for other in self._slots.values()):
+                    own_sizes += (count,)
+                    form = dict(surprises).get(
+                        index := self.variables.index(variable), Form(variable.shape, variable.is_sparse)
+                    )
+                    surprises += ((index, form._replace(own_batch=True)),)
+                elif not (slot and slot < len(arguments) and count == len(arguments[slot])):
                     raise self._mismatch(variable, f"batch sizes, {size} and {count}", 1)
-                arguments[0] = size = count
             if slot == len(arguments):
                 arguments.append(lengths)
             elif slot and lengths is not arguments[slot] and lengths.tobytes() != arguments[slot].tobytes():
                 raise self._mismatch(variable, f"sequence lengths, {arguments[slot]} and {lengths}", 2)
             arguments.append(rows)
+        if own_sizes:
+            arguments[:0] = reversed(own_sizes)
         if starts is not None:
             marks = self._marks(starts, size)
         if marks is not None and (all(marks) if type(marks) is tuple else not (marks >= 0).any()):

@@ -27,12 +27,14 @@ class Form(NamedTuple):
 
     shape: Shape
     is_sparse: bool
+    #: Whether its sequence axis has a batch size that differs from that of the inputs before it.
+    own_batch: bool = False
 
 
 class Lowering:
     """A program under construction. Operations see it as their `graph.Context`.
 
-    Its inputs are the batch size and then, for each of `forms`, the lengths of an axis not seen before and the rows.
+    Its inputs are the batch sizes and then, for each of `forms`, the lengths of an axis not seen before and the rows.
     """
 
     def __init__(
@@ -63,8 +65,11 @@ class Lowering:
     def _add_input(self, variable: Variable, form: Form, batch: ir.Layout) -> None:
         axes, dtype = variable.dynamic_axes, self.dtype(variable)
         if axes:
-            self._layouts[axes[:1]] = batch
+            self._layouts.setdefault(axes[:1], batch)
         if axes not in self._layouts:
+            if form.own_batch:
+                batch = ir.Layout()
+                self.inputs.insert(0, batch)
             sequences = self._layouts[axes] = ir.Layout(batch)
             self.inputs.append(sequences)
         if form.is_sparse:
@@ -116,7 +121,11 @@ class Lowering:
         count = self._read(node.draws)
         self.updates[node.draws] = count + 1
         digest = hashlib.blake2b(f"{int(node.attributes.get('rngSeed', 0))} {draw}".encode(), digest_size=6).digest()
-        return ir.random(count + int.from_bytes(digest), type)
+        key, size = int.from_bytes(digest), ir.product(type.shape)
+        if type.layout or isinstance(size, ir.Size):
+            return ir.random(count + key, type)
+        drawn = count * size  # successive calls go on in one stream, whatever their size
+        return ir.random(ir.elementwise("floor", drawn / 2**32) + key, type, drawn)
 
     def assign(self, variable: Variable, value: ir.Node) -> None:
         variable = resolved(variable)

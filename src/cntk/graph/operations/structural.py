@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from cntk.graph.axes import UNKNOWN_AXES, Axes
 from cntk.graph.counters import new_uid
 from cntk.graph.inference import settle
-from cntk.graph.nodes import Node, leaves
+from cntk.graph.nodes import Node, leaves, nodes_under
 from cntk.graph.rules import broadcast_shape
 from cntk.graph.table import Context, define
 from cntk.graph.types import Type
@@ -55,6 +55,8 @@ class Block(Node):
         inputs = [*(x for x in found if isinstance(x, Stored)), *(actual for _, actual in mapping)]
         super().__init__(op_name, inputs, None, name, uid or new_uid("Block"))
         self.enclose(body, arguments)
+        for node in nodes_under(body):
+            node.within = f"{op_name} '{name}'" if name else op_name
         self.add_outputs(len(body.outputs))
         try:
             settle([*arguments, *self.outputs], fixed=set(self.actuals))
