@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from reknit.codegen.module import Function
 from reknit.codegen.values import I32, VOID, Int, Value, minimum
 
 
-class Chunk(NamedTuple):
+@dataclass(frozen=True)
+class Chunk:
     """The `count` elements from `start`, in a vector of `lanes`."""
 
     f: Function

@@ -105,6 +105,9 @@ class Size:
             raise ValueError("a size cannot be divided by an unrelated run-time size")
         return Size.of(Quotient(self, divisor))
 
+    def __rfloordiv__(self, dividend: int) -> Dim:
+        raise ValueError("a size cannot be divided by an unrelated run-time size")
+
     def __repr__(self) -> str:
         return " + ".join("*".join(map(str, [n] * (n != 1 or not atoms) + list(atoms))) for atoms, n in self.terms)
 

@@ -62,7 +62,7 @@ def _crop_first(node: Node) -> Node | None:
 
 def _expanded(node: Node) -> Node | None:
     if node.op == "conv":
-        return _conv(*node.args, **node.attrs)
+        return _conv(node.args[0], node.args[1], **node.attrs)
     if node.op == "conv_transpose" and (plain := _as_conv(node, (0,) * len(node.shape), node.shape)):
         return plain
     if node.op not in ("conv_transpose", "conv_kernel"):

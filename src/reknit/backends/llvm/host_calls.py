@@ -70,4 +70,5 @@ class HostCall:
         for result in self.workspace.results[node]:
             (rows, lengths), target = self.rows(result.layout), self.values(result)
             shape = (len(rows), *target.shape[1:])
-            target[rows] = executable.host_result(node, *results[result.attrs["index"]], shape, lengths)
+            value, type = results[result.attrs["index"]]
+            target[rows] = executable.host_result(node, value, type, shape, lengths)

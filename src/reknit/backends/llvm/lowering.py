@@ -167,10 +167,10 @@ def _contiguous(x: Node) -> Node:
 
 
 class Bounds(NamedTuple):
-    """That `count` positions from `start`, `step` apart, lie on an axis of `size`: checked once the sizes are known."""
+    """That `length` positions from `start`, `step` apart, lie on an axis of `size`. A run-time check."""
 
     start: ir.Dim
-    count: ir.Dim
+    length: ir.Dim
     step: int
     size: ir.Dim
 

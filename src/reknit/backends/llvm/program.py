@@ -58,7 +58,7 @@ class Call(NamedTuple):
 
 
 class Generated:
-    """The module, and the description of its frame. With `profiled`, each kernel adds its ticks to the header's array."""
+    """The module, and the description of its frame. If `profiled`, each kernel counts its ticks."""
 
     def __init__(
         self, program: ir.Program, target: Target, module: Module, prefix: str, profiled: bool = False
@@ -249,7 +249,7 @@ class Generated:
     # Loops
 
     def _loop(self, unit: Unit, loop: Repeat) -> Symbol:
-        """Threads take whole sequences and never meet, unless the weights are too large: then they split each kernel."""
+        """Threads take whole sequences and never meet; or, if the weights are large, they split each kernel."""
         calls = [self._kernel(group) for group in loop.groups]
         work = sum(call.cycles for call in calls)
         nodes = [node for group in groups_of(loop) for node in group.nodes]

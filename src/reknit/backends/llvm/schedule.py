@@ -170,7 +170,7 @@ class _Order:
             return Repeat(self.steps(item), item.layout, item.forward)
         if isinstance(item, ir.Layout):
             return item
-        return None if item.op in _FILLED else Group([kernel.product] * bool(kernel.product) + kernel.items)
+        return None if item.op in _FILLED else Group([*filter(None, [kernel.product]), *kernel.items])
 
 
 def schedule(program: ir.Program) -> Schedule:

@@ -23,6 +23,10 @@ def runs(shape: Shape, strides: Shape) -> list[tuple[Dim, Dim]]:
     return found
 
 
+def is_plain(walk: list[tuple[Dim, Dim]]) -> bool:
+    return [stride for _, stride in walk] in ([], [1])
+
+
 class View(NamedTuple):
     """The element `i` is at `offset + i . strides`."""
 
@@ -36,7 +40,7 @@ class View(NamedTuple):
 
     @property
     def is_contiguous(self) -> bool:
-        return all(stride == 1 for _, stride in runs(self.shape, self.strides))
+        return is_plain(runs(self.shape, self.strides))
 
     def broadcast(self, shape: Shape) -> View:
         strides = tuple(0 if count == 1 else stride for count, stride in zip(self.shape, self.strides))

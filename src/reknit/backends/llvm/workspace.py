@@ -121,7 +121,7 @@ class Workspace:
                 _key(place.holder) for place in group.places() if place.delay or group.nodes[0].op == "host"
             )
         for group in schedule.groups():
-            for node in [x for node in group.nodes for x in self.results.get(node, [node])]:
+            for node in self.results.get(group.nodes[0], group.nodes):
                 in_registers = node.op in MAPPED or node.op == "product"
                 if _key(node) not in self.buffers and (node in spilled or not in_registers):
                     self.buffers[node] = Buffer(self._panels(node) if node.op == "panels" else node.type)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 from reknit import ir
 from reknit.backends.llvm.library import threads
@@ -58,7 +57,7 @@ class Code(Function):
         self.header = HEADER.at(self.frame)
         self.word = functools.cache(self._word)
         self.loaded = functools.cache(self._loaded)
-        self.size = functools.cache(self._size)
+        self._sizes = functools.cache(self._size)
 
     def finish(self, name: str) -> Symbol:
         return self.module.define(self, name)
@@ -81,9 +80,13 @@ class Code(Function):
         word = self.unit.workspace.arguments[x] + part * len(ARRAY)
         return self.loaded(word, type.pointer), self.loaded(word, I64, ARRAY.index["count"])
 
-    def _size(self, dim: ir.Dim) -> Any:
+    def size(self, dim: ir.Dim) -> Int:
+        return self._sizes(dim)
+
+    def _size(self, dim: ir.Dim) -> Int:
         with self.at_entry():
-            return ir.evaluate(dim, lambda extent: self.field(extent.layout, extent.kind), maximum)
+            size: Int = ir.evaluate(dim, lambda extent: self.field(extent.layout, extent.kind), maximum)
+        return size
 
     def base(self, buffer: Buffer) -> Value:
         return self.loaded(buffer.word, number_type(buffer.type.dtype).pointer)

@@ -34,8 +34,7 @@ def clear(f: Code, node: Node) -> None:
 
 
 def _size(f: Code, shape: ir.Shape) -> Int:
-    size: Int = f.size(ir.product(shape))
-    return size
+    return f.size(ir.product(shape))
 
 
 def _lookups(f: Code, row: Row, index: Node, limit: ir.Dim) -> Iterator[tuple[Value, Value]]:

@@ -12,7 +12,7 @@ from reknit.backends.llvm.library import products, threads
 from reknit.backends.llvm.library.products import FILL, PRODUCT, Right
 from reknit.backends.llvm.library.tiles import Geometry
 from reknit.backends.llvm.schedule import Group
-from reknit.backends.llvm.views import place_of, runs
+from reknit.backends.llvm.views import is_plain, place_of, runs
 from reknit.backends.llvm.workspace import Order, number_type
 from reknit.codegen.module import Symbol
 from reknit.codegen.values import I64, Int, Value, minimum
@@ -30,10 +30,6 @@ def _runs(x: Node, axes: slice) -> Runs:
 
 def _count(walk: Runs) -> ir.Dim:
     return ir.product(count for count, _ in walk)
-
-
-def _is_plain(walk: Runs) -> bool:
-    return [stride for _, stride in walk] in ([], [1])
 
 
 def _fill(unit: Unit, walk: Runs, size: int, origin: Origin) -> Symbol:
@@ -66,12 +62,12 @@ def _start(x: Node, layout: ir.Layout | None, by_member: bool = False) -> Origin
     return lambda f, member, row: Row(f, layout, member if by_member else row).start(x).to(I64)
 
 
-def _right(f: Code, b: Node, left_is_plain: bool) -> dict[str, Any]:
+def _right(f: Code, b: Node, leftis_plain: bool) -> dict[str, Any]:
     size, holder = b.dtype.itemsize, place_of(b).holder
     if b.op == "panels":
         return {"right": Right.PANELS, "stride": f.size(ir.product(f.unit.buffer(b).type.shape[1:]) * size)}
     if (stride := place_of(b).view.strides[-1]) != 1:
-        return {"right": Right.INNER if left_is_plain else Right.COLUMNS, "stride": f.size(stride * size)}
+        return {"right": Right.INNER if leftis_plain else Right.COLUMNS, "stride": f.size(stride * size)}
     tight = f.unit.buffer(holder).order is Order.USER
     return {"right": Right.TIGHT_ROWS if tight else Right.ROWS, "stride": 0}
 
@@ -89,7 +85,12 @@ def panels(unit: Unit, node: Node) -> Symbol:
         f,
         products.prepack(number_type(node.dtype)),
         right_depth=_fill(unit, depth, node.dtype.itemsize, _start(b, None)),
-        **dict(first=0, end=1, first_member=0, end_member=1, columns=f.size(b.shape[-1]), terms=f.size(_count(depth))),
+        first=0,
+        end=1,
+        first_member=0,
+        end_member=1,
+        columns=f.size(b.shape[-1]),
+        terms=f.size(_count(depth)),
         **_right(f, b, False),
         panels=f.base(unit.buffer(node)),
     )
@@ -113,9 +114,9 @@ def product(unit: Unit, group: Group) -> Symbol:
     f = unit.function(STEP)
     frame, table, first, end, _, count = f.args
     height, terms = f.size(node.shape[0]), f.size(_count(depth) * (rows.rows if rows and summed else 1))
-    if summed and not depth and _is_plain(across) and not any(place_of(x).delay for x in node.args):
+    if summed and not depth and is_plain(across) and not any(place_of(x).delay for x in node.args):
         # One sample's gradient is an outer product, which the update computes as it sweeps the weights.
-        with f.when(terms.eq(1)):
+        with f.when(f.const(terms).eq(1)):
             body, columns = Map(unit, group, outer=True).body(), f.size(node.shape[1])
             cycles = estimate(node.shape[1]) * size // 32 * len(group.nodes) // 3 + 2
             f.call(threads.SPREAD, f.address(body), frame, table, 0, height, columns, cycles, count)
@@ -137,6 +138,6 @@ def product(unit: Unit, group: Group) -> Symbol:
         end_member=end if batched else 1,
         columns=f.size(node.shape[1]),
         terms=terms,
-        **_right(f, b, _is_plain(depth)),
+        **_right(f, b, is_plain(depth)),
     )
     return f.finish("product")

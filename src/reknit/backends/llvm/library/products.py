@@ -108,8 +108,9 @@ class _Library:
             wide = (height <= g.rows(2 * g.vectors)) & (left >= 2 * g.vectors)
             width = wide.select(2 * g.vectors, minimum(left, g.vectors))
             most, row = f.data(self.heights)[width], f.var(0)
-            for _ in f.while_(lambda: row.value < height):
+            for _ in f.forever():
                 rest = height - row.value
+                f.break_if(rest <= 0)
                 take = (rest <= most).select(rest, minimum(most, (rest + 1) >> 1))
                 tile = f.data(self.tiles)[width * MOST_ROWS + take - 1]
                 place = c + row.value * columns + column.value
@@ -200,7 +201,7 @@ class _Library:
         units = [1, 1, job.right.eq(Right.PANELS).select(g.panel, g.lanes)]
         for axis, ((low, high), unit) in enumerate(zip(variables, units)):
             with f.when((parts > 1) & chosen.eq(axis)):
-                low.value, high.value = share(low.value, high.value, part, parts, unit)  # type: ignore[arg-type]
+                low.value, high.value = share(low.value, high.value, part, parts, unit)
         first, end, *area = (x.value for pair in variables for x in pair)
         with f.when(area[0] < area[1]):
             for member in f.range(first, end):
