@@ -8,13 +8,14 @@ from cntk.functions import Function
 from cntk.graph import FREE, INFERRED, Axis, Constant, Parameter, Variable, seeds
 from cntk.graph.types import DATA_TYPES
 from cntk.logging.writer import ProgressWriter
+from reknit import settings
 
 __all__ = [
-    "Axis", "Constant", "DataType_Double", "DataType_Float", "DataType_Float16", "DataType_Unknown",
-    "DeviceDescriptor", "FreeDimension", "Function", "InferredDimension",
-    "NDArrayView", "Parameter", "ProgressWriter", "Value", "Variable", "allow_renaming_functions",
-    "force_deterministic_algorithms", "get_random_seed", "is_random_seed_fixed", "reset_random_seed",
-    "set_fixed_random_seed", "should_force_deterministic_algorithms",
+    "Axis", "Constant", "DataType_Double", "DataType_Float", "DataType_Float16", "DataType_Unknown", "DeviceDescriptor",
+    "FreeDimension", "Function", "InferredDimension", "NDArrayView", "Parameter", "ProgressWriter", "Value", "Variable",
+    "allow_renaming_functions", "force_deterministic_algorithms", "get_max_num_cputhreads", "get_random_seed",
+    "is_random_seed_fixed", "reset_random_seed", "set_fixed_random_seed", "set_max_num_cputhreads",
+    "should_force_deterministic_algorithms",
 ]  # fmt: skip
 
 InferredDimension, FreeDimension = INFERRED, FREE
@@ -49,6 +50,16 @@ def force_deterministic_algorithms() -> None:
 def should_force_deterministic_algorithms() -> bool:
     """Always true; see `force_deterministic_algorithms`."""
     return True
+
+
+def set_max_num_cputhreads(numCPUThreads: int) -> None:
+    """Limits the threads that a call may use. Results do not depend on it."""
+    settings.set_threads(numCPUThreads)
+
+
+def get_max_num_cputhreads() -> int:
+    """The number of threads that a call may use."""
+    return int(settings.threads[0])
 
 
 def allow_renaming_functions() -> None:

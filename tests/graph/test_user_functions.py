@@ -75,6 +75,27 @@ def test_backward_does_not_call_forward_again():
     assert product.calls == 1
 
 
+class Positives(C.UserFunction):
+    def infer_outputs(self):
+        return [C.output_variable(C.FreeDimension, np.float32, [])]
+
+    def forward(self, x, device=None, outputs_to_retain=None):
+        return x > 0, x[x > 0]
+
+    def backward(self, state, root_gradients):
+        gradient = np.zeros(state.shape)
+        gradient[state] = root_gradients
+        return gradient
+
+
+def test_the_data_may_decide_a_free_dimension():
+    x = C.input_variable(3, dynamic_axes=[], needs_gradient=True)
+    f = C.square(C.user_function(Positives([x])))
+    for data in np.array([[1, -2, 3], [-1, -2, 3], [-1, -2, -3]]):
+        gradient, value = f.grad(data, outputs=[f])
+        assert (value.tolist(), gradient.tolist()) == ((data[data > 0] ** 2).tolist(), (2 * data.clip(0)).tolist())
+
+
 def test_copies_keep_the_operation(tmp_path):
     f = plain(by_hand, C.sequence.input_variable(2), C.parameter(2, init=3))
     f.save(tmp_path / "model")

@@ -16,6 +16,8 @@ from cntk.runtime.shortcuts import Shortcut, shortcut_for
 
 #: The inputs whose data is not as they declare it, by their index.
 Surprises: TypeAlias = tuple[tuple[int, Form], ...]
+#: A variable's key in the last dictionary; the variable; its shortcut; and the index of its lengths, or else 0.
+_Step: TypeAlias = tuple[Any, Variable, Shortcut, int]
 
 
 def _is_ready(batch: Batch, variable: Variable) -> bool:
@@ -41,8 +43,7 @@ class Feeder:
 
     def __init__(self, variables: Sequence[Variable], arguments: Sequence[Variable]) -> None:
         self.variables, self._arguments = variables, arguments
-        #: For each variable: its key in the last dictionary, its shortcut, and where its lengths go.
-        self._steps: list[tuple[Any, Variable, Shortcut, int]] = []
+        self._steps: list[_Step] = []
         self._slots: dict[Any, int] = {}
         size = 1
         for x in variables:
@@ -51,7 +52,7 @@ class Feeder:
             self._steps.append((x, x, shortcut_for(x), self._slots.get(x.dynamic_axes, 0)))
             size += 1
 
-    def feed(self, data: Any) -> tuple[list[Any], Surprises, Any]:
+    def feed(self, data: Any, steps: list[_Step] | None = None) -> tuple[list[Any], Surprises, Any]:
         """The arguments; how they differ from the declared forms; and the marks, if any sequence is continued."""
         starts = marks = size = None
         if type(data) is tuple:
@@ -64,8 +65,8 @@ class Feeder:
             data = self._as_dict(data)
         arguments: list[Any] = [0]
         surprises: Surprises = ()
-        own_sizes: tuple[int, ...] = ()
-        for key, variable, shortcut, slot in self._steps:
+        apart: tuple[tuple[Variable, int], ...] = ()
+        for key, variable, shortcut, slot in steps or self._steps:
             try:
                 value = data[key]
             except KeyError:
@@ -82,26 +83,31 @@ class Feeder:
             if count != size and count is not None:
                 if size is None:
                     arguments[0] = size = count
-                elif slot == len(arguments) and any(0 < other < slot for other in self._slots.values()):
-                    own_sizes += (count,)
-                    form = dict(surprises).get(
-                        index := self.variables.index(variable), Form(variable.shape, variable.is_sparse)
-                    )
-                    surprises += ((index, form._replace(own_batch=True)),)
-                elif not (slot and slot < len(arguments) and count == len(arguments[slot])):
-                    raise self._mismatch(variable, f"batch sizes, {size} and {count}", 1)
+                elif self._begins_batch(variable, slot, count, arguments):
+                    apart += ((variable, count),)
             if slot == len(arguments):
                 arguments.append(lengths)
             elif slot and lengths is not arguments[slot] and lengths.tobytes() != arguments[slot].tobytes():
                 raise self._mismatch(variable, f"sequence lengths, {arguments[slot]} and {lengths}", 2)
             arguments.append(rows)
-        if own_sizes:
-            arguments[:0] = reversed(own_sizes)
+        for variable, count in apart:
+            index = self.variables.index(variable)
+            form = dict(surprises).get(index, Form(variable.shape, variable.is_sparse))
+            surprises += ((index, form._replace(own_batch=True)),)
+            arguments.insert(0, count)
         if starts is not None:
             marks = self._marks(starts, size)
         if marks is not None and (all(marks) if type(marks) is tuple else not (marks >= 0).any()):
             marks = None
         return arguments, surprises, marks
+
+    def _begins_batch(self, variable: Variable, slot: int, count: int, arguments: list[Any]) -> bool:
+        """Judges a batch size unlike the first. Only a further sequence axis may have one of its own."""
+        if slot == len(arguments) and slot > min(self._slots.values()):
+            return True
+        if 0 < slot < len(arguments) and count == len(arguments[slot]):
+            return False
+        raise self._mismatch(variable, f"batch sizes, {arguments[0]} and {count}", 1)
 
     def _marks(self, starts: Any, size: int | None) -> tuple[bool, ...]:
         if not self._slots:
@@ -130,10 +136,8 @@ class Feeder:
         missing = [x.label for x in self.variables if x not in keys]
         if missing:
             raise ValueError(f"no data was given for the {' and the '.join(missing)}")
-        twin = Feeder.__new__(Feeder)
-        vars(twin).update(vars(self), _steps=[(keys[x], x, *rest) for _, x, *rest in self._steps])
-        self._steps = twin._steps  # for the next call, while this one is safe from other threads
-        return twin.feed((data, starts))
+        self._steps = steps = [(keys[x], x, shortcut, slot) for _, x, shortcut, slot in self._steps]
+        return self.feed((data, starts), steps)
 
     def _variable(self, key: Any) -> Any:
         if not isinstance(key, str):

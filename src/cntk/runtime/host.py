@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cntk.graph import FREE, Context, UserNode, Variable
+from cntk.graph import FREE, INFERRED, Context, UserNode, Variable
 from cntk.graph.types import fits, is_concrete
 from cntk.runtime.batches import Batch, split
 from reknit import ir
@@ -48,16 +48,14 @@ def _received(value: Any, type: ir.Type) -> Batch:
     return Batch(rows, rows.shape[1:], len(value), np.array([len(x) for x in value], np.int64))
 
 
-def _output_type(cx: Context, node: UserNode, output: Variable, operands: list[ir.Node]) -> ir.Type:
+def _output_type(cx: Context, node: UserNode, output: Variable, operands: list[ir.Node], looped: bool) -> ir.Type:
+    """With `FREE` for the dimensions that only the call can tell. In a loop, those are an input's."""
     pairs = list(zip(node.inputs, operands))
     layout = next((x.layout for v, x in pairs if v.dynamic_axes == output.dynamic_axes), None) or cx.layout(output)
-    if is_concrete(output.shape):
-        return ir.Type(cx.dtype(output), output.shape, layout)
-    shapes = [x.shape for v, x in pairs if v.shape == output.shape]
-    shapes += [x.shape for v, x in pairs if fits(v.shape, output.shape)]
-    if not shapes:
-        raise ValueError(f"an output takes its free dimensions from an input, but none fits {output.shape}")
-    return ir.Type(cx.dtype(output), shapes[0], layout)
+    shapes = [x.shape for v, x in pairs if v.shape == output.shape] if looped else []
+    if looped and not (shapes or is_concrete(output.shape)):
+        raise ValueError(f"in a recurrence, an output with free dimensions needs an input of its shape {output.shape}")
+    return ir.Type(cx.dtype(output), shapes[0] if shapes else output.shape, layout)
 
 
 def _host_call(
@@ -99,14 +97,27 @@ def _host_call(
 
 def lower(cx: Context, node: UserNode, operands: list[ir.Node], looped: bool) -> list[ir.Node]:
     """The outputs of a user function. If it is `looped`, it runs once per time step."""
-    types = [_output_type(cx, node, output, operands) for output in node.outputs]
+    types = [_output_type(cx, node, output, operands, looped) for output in node.outputs]
+    free = [(i, axis) for i, type in enumerate(types) for axis, n in enumerate(type.shape) if n in (FREE, INFERRED)]
     training = cx.training
 
     def forward(*batches: Batch) -> list[Batch]:
         return tape.get().record(node, lambda: node.function._forward(batches, training))
 
+    def measure(*batches: Batch) -> list[Batch]:
+        results = forward(*batches)
+        return [Batch(np.array(results[i].shape[axis]), (), None) for i, axis in free]
+
+    def collect(*batches: Batch) -> list[Batch]:
+        return tape.get().results[node][-1][1]
+
+    # Results need their room first, so with free dimensions one call computes them and a second hands them over.
+    sizes = _host_call(measure, operands, [ir.Type(ir.FLOAT64, ())] * len(free), False) if free else []
+    for (i, axis), size in zip(free, sizes):
+        shape = types[i].shape
+        types[i] = types[i]._replace(shape=(*shape[:axis], ir.Layout(source=size).rows, *shape[axis + 1 :]))
     rule = functools.partial(_gradients, node, looped) if any(x.needs_gradient for x in node.outputs) else None
-    return _host_call(forward, operands, types, looped, rule)
+    return _host_call(collect if free else forward, operands, types, looped, rule)
 
 
 def _gradients(
