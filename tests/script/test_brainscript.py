@@ -5,7 +5,7 @@ import pytest
 from script.networks import brainscript, configured, frames, matrix, parameter_shapes, run, value
 
 from cntk.script.brainscript import evaluator
-from cntk.script.source import ScriptError, Text
+from cntk.script.source import ScriptError, ScriptWarning, Text
 
 VALUES = {
     "1 + 2 * 3 - 4 / 8": 6.5,
@@ -147,6 +147,11 @@ def test_new_makes_nodes_from_the_arguments_around_it():
         x = Input{3} ; part = Cut(x, 1, 3, tag='output') ; total = Sum(part) + Back(total, 1)""")
     assert run(network, "total", x=[[1, 2, 3], [4, 5, 6]]).tolist() == [[5], [16]]
     assert [x.name for x in network.outputs] == ["part"]
+
+
+def test_a_value_without_its_init_is_a_warning():
+    with pytest.warns(ScriptWarning, match="1:10: value has no effect"):
+        brainscript("y = Exp(Parameter(1, 1, value=3))")
 
 
 def test_precision_reaches_every_node():

@@ -7,8 +7,11 @@ import re
 import pytest
 from script.networks import brainscript, configured, ndl
 
+from cntk.formats import files, models
 from cntk.script.building import edit_models
 from cntk.script.config import Config
+from cntk.script.drafts import description
+from cntk.script.network import Network
 from cntk.script.source import ScriptError
 
 pytestmark = pytest.mark.filterwarnings("ignore::cntk.script.source.ScriptWarning")
@@ -66,3 +69,13 @@ def test_mutants(build, text, tmp_path, monkeypatch):
     for mutant in mutants(text, 300):
         with contextlib.suppress(ScriptError):
             build(mutant)
+
+
+def test_a_damaged_description_in_a_model(tmp_path):
+    network, path = ndl(NDL), tmp_path / "net.dnn"
+    network.save(path)
+    for mutant in mutants(network.root.custom_attributes[description.KEY], 200):
+        network.root.custom_attributes[description.KEY] = mutant
+        models.save_model(network.root, path, "")
+        with contextlib.suppress(files.FormatError):
+            assert Network.load(path).root.outputs

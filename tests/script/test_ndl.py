@@ -45,6 +45,12 @@ def test_a_macro_gives_the_symbol_of_its_own_name():
     np.testing.assert_array_equal(run(network, "y", x=X), -X)
 
 
+def test_a_second_name_replaces_the_first():
+    network = ndl("x = Input(2) ; in = x ; top = Layer(2, in) ; OutputNodes = top", "ndlMacros = macros.ndl")
+    assert set(network.nodes) == {"x", "OutputNodes.W", "OutputNodes.t", "OutputNodes.y"}
+    assert [x.name for x in network.outputs] == ["OutputNodes.y"]
+
+
 @pytest.mark.parametrize("offset", [0, 5])
 def test_seeds_count_random_parameters_in_order(offset):
     network = ndl(

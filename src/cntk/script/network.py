@@ -63,7 +63,7 @@ class Network:
         return cls(
             root=graph.Combine(variables[x] for x in sorted(set(results), key=lambda x: x.name)),
             nodes={vertex.name: x for vertex, x in variables.items()},
-            features=[x for x in groups["feature"] if x not in groups["label"]],
+            features=[x for x in groups["feature"] if x.is_input and x not in groups["label"]],
             outputs=groups["output"],
             labels=groups["label"],
             criteria=groups["criterion"],

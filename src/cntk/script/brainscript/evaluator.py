@@ -15,7 +15,7 @@ from cntk.script.library import EXPORTS
 from cntk.script.source import Position, ScriptError, Text
 from cntk.script.values import MAX_ITEMS, NONE, Array, Function, Place, Record, Thunk, deep_recursion
 
-MAX_STEPS = 1_000_000  # expressions that are evaluated for one network
+MAX_STEPS = 200_000  # expressions that are evaluated for one network
 #: A tree or a token of the parser.
 Syntax = Any
 

@@ -65,7 +65,8 @@ class Draft:
     def __init__(self, dtype: DType = np.float32, next_seed: int = 1) -> None:
         self.dtype, self.next_seed = dtype, next_seed
         self.vertices: dict[str, Vertex] = {}
-        self.groups: dict[str, list[Vertex]] = {group: [] for group in GROUPS}
+        #: Each group is a set that keeps its order.
+        self.groups: dict[str, dict[Vertex, None]] = {group: {} for group in GROUPS}
         self._clashes = itertools.count(1)
 
     @classmethod
@@ -121,12 +122,11 @@ class Draft:
 
     def tag(self, vertex: Vertex, group: str, member: bool = True) -> None:
         """Puts a vertex into a group, or takes it out."""
-        if not member:
-            vertex.tags = [tag for tag in vertex.tags if tag != group]
-            self.groups[group] = [other for other in self.groups[group] if other is not vertex]
-        elif vertex not in self.groups[group]:
-            vertex.tags = list(dict.fromkeys([*vertex.tags, group]))
-            self.groups[group].append(vertex)
+        vertex.tags = [tag for tag in vertex.tags if tag != group] + [group] * member
+        if member:
+            self.groups[group][vertex] = None
+        else:
+            self.groups[group].pop(vertex, None)
 
     def roots(self) -> list[Vertex]:
         """The vertices that no other uses. Of a cycle that nothing uses, it is the one with the shortest name."""

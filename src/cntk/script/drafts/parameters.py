@@ -7,7 +7,7 @@ import warnings
 
 import numpy as np
 
-from cntk.graph import INFERRED, Constant, DType, Initializer, Parameter, Stored
+from cntk.graph import INFERRED, Constant, DType, Initializer, Parameter, Shape, Stored
 from cntk.script.drafts.vertices import PARAMETER, Vertex, node
 from cntk.script.source import ScriptError, Text, native_path
 from reknit import ir
@@ -79,12 +79,16 @@ def describe(dims: tuple[int, ...]) -> str:
     return f"[{' x '.join(str(max(size, 0)) for size in dims)}]"
 
 
+def row_major(dims: tuple[int, ...]) -> Shape:
+    """The shape of a leaf as the graph has it."""
+    if min(dims, default=0) < 0 or math.prod(filter(None, dims)) > MAX_ELEMENTS:
+        raise ValueError(f"a shape has no negative sizes, and at most {MAX_ELEMENTS:,} elements")
+    return tuple(size or INFERRED for size in reversed(dims))
+
+
 def stored(vertex: Vertex, dtype: DType) -> Stored:
     """The variable of a parameter. One that is not learned is a constant."""
-    attrs = vertex.attrs
-    shape = tuple(size or INFERRED for size in reversed(attrs["shape"]))
-    if abs(math.prod(shape)) > MAX_ELEMENTS:
-        raise ValueError(f"a parameter can have at most {MAX_ELEMENTS:,} elements")
+    attrs, shape = vertex.attrs, row_major(vertex.attrs["shape"])
     value = attrs.get("value", 0.0)
     if isinstance(value, np.ndarray):
         value = value.reshape(shape)

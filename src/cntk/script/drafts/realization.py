@@ -91,7 +91,9 @@ class _Builder:
         except (ValueError, RuntimeError, TypeError, LookupError, ArithmeticError) as error:
             shapes = " and ".join(parameters.describe(x.shape[::-1]) for x in inputs)
             subject = f"the {vertex.type} node '{vertex.name}'" + (f" of {shapes}" if inputs else "")
-            raise ScriptError(f"cannot build {subject}: {error}", vertex.position) from None
+            reason = error.__context__ or error  # without the graph's own description of the node
+            order = "in Python's reversed order, " if any(len(x.shape) > 1 for x in inputs) else ""
+            raise ScriptError(f"cannot build {subject}: {order}{reason}", vertex.position) from None
 
     def _make(self, vertex: Vertex, inputs: list[Variable], like: Variable | None) -> Variable:
         kind, attrs, name = vertex.type, vertex.attrs, vertex.name
@@ -102,8 +104,8 @@ class _Builder:
             shape, learned = tuple(reversed(attrs["shape"])), bool(attrs.get("learningRateMultiplier"))
             return Variable.make("Input", shape, self.dtype, axes, learned, kind == "SparseInputValue", name)
         if kind in STATISTICS:
-            value = attrs["value"] if attrs.get("hasComputed") else np.full(inputs[0].shape, kind == "InvStdDev")
-            return Constant.holding(value.reshape(inputs[0].shape).astype(self.dtype), name)
+            value = attrs["value"].reshape(inputs[0].shape) if attrs.get("hasComputed") else float(kind == "InvStdDev")
+            return Constant(value, inputs[0].shape, self.dtype, name=name)
         if kind == PRIMITIVE:
             return graph.build(attrs["op"], inputs, attrs["attributes"], name).outputs[int(attrs["output"])]
         if kind == "Where":

@@ -11,7 +11,7 @@ from cntk.script.drafts import parameters
 from cntk.script.drafts.draft import group_of
 from cntk.script.drafts.vertices import Vertex, constant, node
 from cntk.script.library.exports import EXPORTS, Builtin, Dims, export
-from cntk.script.source import ScriptError
+from cntk.script.source import ScriptError, warn
 from cntk.script.values import MAX_ITEMS, NONE, Place, Thunk
 
 _LAYOUTS = {"chw": CHANNELS_FIRST, "cudnn": CHANNELS_FIRST, "hwc": CHANNELS_LAST, "legacy": CHANNELS_LAST}
@@ -38,7 +38,7 @@ def dynamic_axis(at: Place, *, tag: str = "") -> str:
 
 @export("Input", "CNTK2.Input")
 def input_value(dims: Dims, *, dynamicAxis: str = "", sparse: bool = False, tag: str = "feature") -> Vertex:
-    if min(dims, default=0) < 1:
+    if min(parameters.row_major(dims), default=0) < 1:
         raise ValueError("the sizes of an input must be at least 1")
     made = node("SparseInputValue" if sparse else "InputValue", shape=dims, dynamicAxis=dynamicAxis)
     made.tags += [group_of(tag, None)] if tag else []
@@ -70,12 +70,13 @@ EXPORTS["SparseImageInput"] = Builtin(image_input, "SparseImageInput", sparse=Tr
 
 @export("ParameterTensor", "CNTK2._Parameter")
 def parameter_tensor(
+    at: Place,
     dims: Dims,
     *,
     learningRateMultiplier: float = 1.0,
     init: str = "",
     initValueScale: float = 1.0,
-    value: float | None = None,
+    value: float = 0.0,
     initValue: Any = "",
     initFilterRank: int = 0,
     initOutputRank: int = 1,
@@ -86,12 +87,14 @@ def parameter_tensor(
 ) -> Vertex:
     """Without `init`, the first value comes from whichever other option is given, or else is `uniform`."""
     kind, rate = init.lower(), learningRateMultiplier
+    if value and kind != "fixedvalue":
+        warn("value has no effect without init='fixedValue'; initValue needs no init", at.position)
     if kind == "fromfile" or (initFromFilePath and not kind):
         return parameters.from_file(dims, initFromFilePath, rate)
     if kind == "fromliteral" or (initFromLiteral and not kind):
         return parameters.from_text(dims, initFromLiteral, "the literal", rate)
     if kind == "fixedvalue":
-        return parameters.filled(dims, value or 0.0, rate)
+        return parameters.filled(dims, value, rate)
     if kind == "fromvalue" or (initValue != "" and not kind):
         if not isinstance(initValue, float):
             raise ValueError("initValue must be a number")
@@ -101,8 +104,8 @@ def parameter_tensor(
 
 
 @export("Parameter", "LearnableParameter", options_of=parameter_tensor)
-def parameter(outputDim: Dims, inputDim: Dims, **options: Any) -> Vertex:
-    return parameter_tensor(outputDim + inputDim, **options)
+def parameter(at: Place, outputDim: Dims, inputDim: Dims, **options: Any) -> Vertex:
+    return parameter_tensor(at, outputDim + inputDim, **options)
 
 
 @export("Constant")

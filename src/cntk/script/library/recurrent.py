@@ -18,6 +18,8 @@ from cntk.script.values import Function, Place, Record, Thunk
 
 State: TypeAlias = dict[str, Any]
 
+MAX_LAYERS = 1_000
+
 
 def member(record: Thunk, name: str) -> Thunk:
     return record.expect(Record).lookup(name, record.at.position)
@@ -147,6 +149,8 @@ def lstm_layer_stack(
 
 
 def _paired(outputs: list[int], cells: list[int] | None) -> list[tuple[int, int]]:
+    if len(outputs) > MAX_LAYERS:
+        raise ValueError(f"a stack can have at most {MAX_LAYERS:,} layers")
     if cells and len(cells) < len(outputs):
         raise ValueError(f"there are {len(outputs)} layers, but only {len(cells)} sizes of cells")
     return list(zip(outputs, cells or outputs))

@@ -7,9 +7,10 @@ from typing import Any
 from cntk.script.drafts.vertices import Vertex, constant, late, node
 from cntk.script.library import layers, nodes
 from cntk.script.library.exports import Dims, export
-from cntk.script.values import MAX_ITEMS, Function, Place, Thunk
+from cntk.script.values import Function, Place, Thunk
 
 PAST, FUTURE = "PastValue", "FutureValue"
+MAX_WINDOW = 10_000
 
 
 @export("BS.Loop.Next", type=FUTURE)
@@ -149,8 +150,8 @@ def operand_first_slice(_: Vertex, beginIndex: int, endIndex: int, *, axis: int 
 @export("BS.Sequences.PastValueWindow")
 def last_frames(N: int, x: Vertex, *, axis: int = 2) -> dict[str, Vertex]:
     """The last `N` frames of each sequence, latest first along `axis`, and which of them exist."""
-    if axis < 2 or not 0 < N <= MAX_ITEMS:
-        raise ValueError(f"a window has from 1 to {MAX_ITEMS:,} frames, along an axis from 2 on")
+    if axis < 2 or not 0 < N <= MAX_WINDOW:
+        raise ValueError(f"a window has from 1 to {MAX_WINDOW:,} frames, along an axis from 2 on")
     last = _index(is_end(x, type=FUTURE), True)
 
     def window(sequence: Vertex) -> Vertex:

@@ -55,6 +55,7 @@ def _image_input(
 
 @_function("Parameter", "LearnableParameter", options_of=leaves.parameter_tensor)
 def _parameter(
+    at: Place,
     *dims: int,
     needGradient: bool = True,
     needsGradient: bool = True,
@@ -68,14 +69,14 @@ def _parameter(
         raise ValueError("a parameter needs a shape")
     if not (needGradient and needsGradient and computeGradient):
         options["learningRateMultiplier"] = 0.0
-    return leaves.parameter_tensor(dims, **options)
+    return leaves.parameter_tensor(at, dims, **options)
 
 
 @_function("ImageParameter", options_of=(_parameter, leaves.parameter_tensor))
-def _image_parameter(*dims: int, imageLayout: str = "HWC", **options: Any) -> Vertex:
+def _image_parameter(at: Place, *dims: int, imageLayout: str = "HWC", **options: Any) -> Vertex:
     if len(dims) < 3:
         raise ValueError("the last three sizes of an image parameter are its width, height and channels")
-    return _parameter(*dims[:-3], *leaves.image_shape(dims[-3], dims[-2], dims[-1], imageLayout), **options)
+    return _parameter(at, *dims[:-3], *leaves.image_shape(dims[-3], dims[-2], dims[-1], imageLayout), **options)
 
 
 @_function("FutureValue", type=sequences.FUTURE)

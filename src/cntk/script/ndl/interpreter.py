@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from cntk.script.drafts.draft import MAX_NODES, TAGS, Draft
-from cntk.script.drafts.vertices import PARAMETER, Vertex
+from cntk.script.drafts.vertices import INPUTS, PARAMETER, Vertex
 from cntk.script.ndl.functions import FUNCTIONS
 from cntk.script.ndl.syntax import Term
 from cntk.script.source import ScriptError, warn
@@ -80,7 +80,7 @@ class Interpreter:
         made, self._made = self._made, []
         draft.add(sorted(made, key=lambda vertex: vertex.type != PARAMETER))
 
-    def define(self, statements: Iterable[Term], scope: Record, path: str) -> list[Thunk]:
+    def define(self, statements: Sequence[Term], scope: Record, path: str) -> list[Thunk]:
         """Enters statements in a scope, and then evaluates them in order."""
         values, names = [], set()
         for term in statements:
@@ -98,7 +98,15 @@ class Interpreter:
                     names.add(term.name.lower())
         for value in values:
             value.force()
+        for alias in (x for x in statements if x.kind == "word" and x.text.lower() in names):
+            self._rename(scope.members[alias.text.lower()], scope.members[alias.name.lower()].at.path)
         return values
+
+    def _rename(self, symbol: Thunk, path: str) -> None:
+        """As in CNTK, `b = a` gives the nodes of `a` the name `b`. An input keeps the name that readers know it by."""
+        for vertex in self._made if isinstance(symbol.force(), Vertex) else ():
+            if vertex.type not in INPUTS and f"{vertex.name}.".startswith(f"{symbol.at.path}."):
+                vertex.name = path + vertex.name.removeprefix(symbol.at.path)
 
     def thunk(self, term: Term, scope: Record, at: Place) -> Thunk:
         at = Place(at.path, term.position)
