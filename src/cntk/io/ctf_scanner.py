@@ -7,6 +7,7 @@ value, sample, sequence or fault that it records uses up two bytes or more, so o
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
@@ -220,22 +221,32 @@ def scanner(dtype: np.dtype[np.floating]) -> Routine:
     return Routine(f, "scan")
 
 
-def _shrink(array: Array, size: int) -> Array:
-    array.resize(size, refcheck=False)
-    return array
+class _Scratch(threading.local):
+    """Room for the most that a text can hold. Each thread keeps its own, as fresh pages cost as much as scanning."""
+
+    arrays: Sequence[Array] = ()
+
+    def get(self, count: int, size: int) -> Sequence[Array]:
+        """Pages that are never written cost no memory."""
+        if count > len(self.arrays) or size > len(self.arrays[0]):
+            self.arrays = [np.empty(size + size // 8, np.int64) for _ in range(count)]
+        return self.arrays
+
+
+_scratch = _Scratch()
 
 
 def scan(text: bytes, fields: Sequence[Field], ids: Ids, dtype: np.dtype[np.floating], most_faults: int) -> Scan:
     """Reads whole lines, or stops after `most_faults` bad ones."""
     data = np.frombuffer(text if text.endswith(b"\n") else text + b"\n", np.uint8)
-    room = len(data) // 2 + 2  # pages that are never written cost no memory
+    room = len(data) // 2 + 2
+    places, found, *spare = _scratch.get(2 + 4 * len(fields), room)
     names = [np.frombuffer(field.name, np.uint8) for field in fields]
-    outputs = [[np.empty(room, type) for type in (dtype, np.int32, np.int64, np.int64)] for _ in fields]
+    outputs = [[spare.pop().view(type) for type in (dtype, np.int32, np.int64, np.int64)] for _ in fields]
     table = np.zeros((len(fields), FIELD_WORDS), np.int64)
     for words, field, name, arrays in zip(table, fields, names, outputs):
         words[:ROWS] = name.ctypes.data, len(name), field.dim, field.is_sparse, *(a.ctypes.data for a in arrays)
         arrays[2][0] = 0
-    places, found = np.empty(room, np.int64), np.empty(room, np.uint64)
     faults = np.empty((min(most_faults, room), 4), np.int64)
     addresses = (array.ctypes.data for array in (powers_of_ten(), places, found, faults))
     record = np.array([table.ctypes.data, len(fields), ids, *addresses, len(faults), 0, 0, 0], np.int64)
@@ -248,11 +259,11 @@ def scan(text: bytes, fields: Sequence[Field], ids: Ids, dtype: np.dtype[np.floa
         count = row_starts[words[ROWS]]
         results.append(
             Scanned(
-                _shrink(values, count),
-                _shrink(columns, count * words[SPARSE]),
-                _shrink(row_starts, words[ROWS] + 1),
-                _shrink(sequence_starts, sequences + 1),
+                values[:count].copy(),
+                columns[: count * words[SPARSE]].copy(),
+                row_starts[: words[ROWS] + 1].copy(),
+                sequence_starts[: sequences + 1].copy(),
                 words[SHORT],
             )
         )
-    return Scan(results, _shrink(places, sequences), _shrink(found, sequences), faults[:fault_count])
+    return Scan(results, places[:sequences].copy(), found[:sequences].astype(np.uint64), faults[:fault_count])
