@@ -149,6 +149,14 @@ def test_new_makes_nodes_from_the_arguments_around_it():
     assert [x.name for x in network.outputs] == ["part"]
 
 
+def test_new_takes_the_settings_of_a_window():
+    network = brainscript("""
+        y = new ComputationNode { operation = 'Pooling' ; inputs = Input{4:2:1} ; pool = 'max'
+            kernelShape = new TensorShape { dims = 2:2 } ; strideShape = new TensorShape { dims = 2 }
+            dimPadding = new BoolVector { items = false } }""")
+    assert run(network, "y", **{"y.inputs": [1, 2, 9, 4, 5, 6, 7, 8]}).tolist() == [[6, 9]]
+
+
 def test_a_value_without_its_init_is_a_warning():
     with pytest.warns(ScriptWarning, match="1:10: value has no effect"):
         brainscript("y = Exp(Parameter(1, 1, value=3))")

@@ -64,7 +64,9 @@ def test_seeds_count_random_parameters_in_order(offset):
 
 
 def test_sections_of_a_file(tmp_path):
-    text = "load = inputs\nrun = one\ninputs = [ x = Input($size$) ]\none = [ y = Exp(x) ]\ntwo = [ y = Negate(x) ]"
+    text = (
+        "load = a:b\nrun = one\na = [ n = $size$ ]\nb = [ x = Input(n) ]\none = [ y = Exp(x) ]\ntwo = [ y = Negate(x) ]"
+    )
     (tmp_path / "net.ndl").write_bytes(("\ufeff" + text.replace("\n", "\r\n")).encode())
     for choice, expected in (("", np.exp(X)), ("run = TWO", -X)):
         network = configured(f"size = 2\nNDLNetworkBuilder = [ networkDescription = .\\net.ndl ; {choice} ]")

@@ -66,7 +66,8 @@ class _Evaluator:
         self.text, self.steps = text, 0
 
     def position(self, syntax: Syntax) -> Position:
-        return self.text.position(getattr(syntax, "meta", syntax).start_pos)
+        located: Any = getattr(syntax, "meta", syntax)
+        return self.text.position(located.start_pos)
 
     def thunk(self, tree: Syntax, scope: Record, path: str) -> Thunk:
         return Thunk(functools.partial(self.value, tree, scope, path), Place(path, self.position(tree)))

@@ -14,7 +14,8 @@ MAX_NESTING = 100
 # Line ends mean nothing. A word is a name, a number or a bare path, and may hold `[0]`, `*` and `C:\`.
 GRAMMAR = r"""
 start: (item | ";")*
-?item: term | term "=" term -> assignment
+?item: term | term "=" value -> assignment
+?value: term | term (":" term)+ -> arguments
 ?term: WORD -> word
     | STRING -> string
     | WORD arguments [block] -> call
