@@ -32,6 +32,13 @@ def test_what_was_built_on_a_placeholder_follows_its_replacement():
     assert_array_equal(outer.eval([ROW]), [[[6]]])
 
 
+def test_an_error_names_the_layer():
+    layer = C.layers.Dense(3, name="classify")
+    layer(C.input_variable(2))
+    with pytest.raises((ValueError, RuntimeError), match="in Dense 'classify'"):
+        layer(C.input_variable(5))
+
+
 def test_a_body_belongs_to_one_block():
     p = C.placeholder()
     C.as_block(p + 1, [(p, C.input_variable(2))], "First")

@@ -82,7 +82,7 @@ def define(
     """Enters the decorated `lower(context, node, *operands)` in the table, under CNTK's `name` for it.
 
     `shape` runs once the shapes of all operands are known or, if `partial`, once one is and the dynamic axes are.
-    With `cast`, operands reach the lowering in the data type of the output.
+    `attributes` are those that a node must have. With `cast`, operands reach the lowering in the output's type.
     """
 
     def enter(lower: Lower) -> Lower:
@@ -135,6 +135,8 @@ def build(
 ) -> Node:
     """A new node, with its outputs inferred."""
     node = Primitive(op_name, inputs, attributes, name, uid)
+    if missing := [key for key in node.operation.attributes if key not in node.attributes]:
+        raise ValueError(f"the {node.label} lacks the attributes {', '.join(missing)}")
     count = node.operation.outputs
     node.add_outputs(count if isinstance(count, int) else count(node))
     infer_node(node)
