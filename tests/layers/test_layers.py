@@ -29,7 +29,7 @@ def test_a_layer_used_twice_shares_its_parameters():
 
 def test_default_options_nest_and_yield_to_arguments():
     with C.default_options(init=1, bias=False), C.default_options_for(L.Convolution2D, init=2):
-        layers = [L.Dense(1), L.Dense(1, init=3), L.Convolution2D(1, 1), L.Convolution((1, 1), 1)]
+        layers = [L.Dense(1), L.Dense(1, init=3), L.Convolution2D(1, 1), L.Convolution(np.ones(2, int), 1)]
     values = [[p.value.item() for p in layer(C.input_variable((1, 1, 1))).parameters] for layer in layers]
     assert values == [[1], [3], [2], [1]]
 
@@ -136,6 +136,7 @@ def test_a_deep_stack_needs_no_recursion():
         (lambda: L.GRU(2, 3), ValueError, "cell_shape"),
         (lambda: L.Recurrence(lambda h, c, x: h + c + x), TypeError, "takes 2 and returns 1"),
         (lambda: L.Recurrence(L.LSTM(2), initial_state=(0, 0, 0)), TypeError, "2 states"),
+        (lambda: L.Recurrence(L.GRU(2), initial_state=C.input_variable(2)), TypeError, "RecurrenceFrom"),
         (lambda: L.UnfoldFrom(lambda a, b: a + b), TypeError, "one state"),
         (lambda: L.For(range(2), L.Dense(2)), ValueError, "Python function"),
         (lambda: L.AttentionModel(2, attention_span=3), ValueError, "both"),

@@ -189,6 +189,7 @@ MODELS.update(
     clique=lambda: L.SequentialClique([L.Dense(3), L.Dense(3), L.Dense(3)], name="clique")(vector(3)),
     image_normalization=lambda: L.LayerNormalization(2, 1)(vector(2, 3, 4)),
     convolution_1d=lambda: L.Convolution1D(4, 3, pad=True, strides=2)(vector(2, 9)),
+    convolution_one_channel=lambda: L.Convolution1D(3, 2)(vector(1, 7)),
     convolution_3d=lambda: L.Convolution3D((2, 3, 2), 2, pad=(True, False, True))(vector(2, 3, 4, 5)),
     convolution_no_channels=lambda: L.Convolution((3, 2), reduction_rank=0, pad=True)(vector(5, 4)),
     convolution_no_input_channels=lambda: L.Convolution((3, 2), 2, reduction_rank=0, strides=(1, 2))(vector(5, 4)),

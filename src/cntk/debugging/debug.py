@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import pdb
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TextIO
@@ -70,7 +69,7 @@ class _Session:
                 case "p", "":
                     self.say(f"{value}\n")
                 case "d", "":
-                    pdb.set_trace()
+                    breakpoint()
                 case _:
                     self.say(DEBUG_USAGE + "\n")
 

@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import ParamSpec, TypeAlias, TypeVar, cast
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from cntk import ops
@@ -62,7 +63,7 @@ def takes_options(factory: Callable[P, T]) -> Callable[P, T]:
 
 
 def as_tuple(value: T | Sequence[T]) -> tuple[T, ...]:
-    return tuple(value) if isinstance(value, Sequence) else (value,)
+    return tuple(value) if isinstance(value, Sequence | np.ndarray) else (value,)
 
 
 def per_axis(value: T | Sequence[T], rank: int, what: str) -> tuple[T, ...]:

@@ -35,6 +35,8 @@ _STATE_NAMES = "hcabdefgij"
 
 def _as_operand(state: State) -> Operand:
     if isinstance(state, Function | Variable):
+        if ops.combine([state]).signature:
+            raise TypeError("initial_state depends on an input, so pass it to a RecurrenceFrom or to sequence.delay")
         return state
     if state is None:
         return Constant(0)
