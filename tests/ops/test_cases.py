@@ -41,7 +41,8 @@ def assert_gradient_is_the_derivative(function, data):
 
 
 @pytest.mark.parametrize("name", SMOOTH)
-def test_gradient_is_the_derivative(name):
+def test_gradient_is_the_derivative(name, monkeypatch):
+    monkeypatch.setenv("REKNIT_BACKEND", "numpy")  # the test above covers the default, and this compiles nothing
     assert_gradient_is_the_derivative(*build(SMOOTH[name], np.float64))
 
 
