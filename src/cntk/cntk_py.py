@@ -7,6 +7,7 @@ from cntk.device import DeviceDescriptor
 from cntk.functions import Function
 from cntk.graph import FREE, INFERRED, Axis, Constant, Parameter, Variable, seeds
 from cntk.graph.types import DATA_TYPES
+from cntk.learners.universal import UniversalLearner
 from cntk.logging.writer import ProgressWriter
 from reknit import settings
 
@@ -15,12 +16,13 @@ __all__ = [
     "FreeDimension", "Function", "InferredDimension", "NDArrayView", "Parameter", "ProgressWriter", "Value", "Variable",
     "allow_renaming_functions", "force_deterministic_algorithms", "get_max_num_cputhreads", "get_random_seed",
     "is_random_seed_fixed", "reset_random_seed", "set_fixed_random_seed", "set_max_num_cputhreads",
-    "should_force_deterministic_algorithms",
+    "should_force_deterministic_algorithms", "universal_learner",
 ]  # fmt: skip
 
 InferredDimension, FreeDimension = INFERRED, FREE
 #: A parameter of the unknown type takes that of the first operation to use it.
 DataType_Unknown, DataType_Float, DataType_Double, DataType_Float16 = 0, *DATA_TYPES
+universal_learner = UniversalLearner
 
 
 def set_fixed_random_seed(value: int) -> None:

@@ -86,6 +86,12 @@ def test_a_state_takes_its_free_dimension_from_the_data():
         assert_array_equal(f.eval([np.ones((2, width))]), [[[2] * width, [4] * width]])
 
 
+def test_a_gate_of_one_number_does_not_decide_the_shape_of_a_state():
+    x, state = C.sequence.input_variable(2), C.placeholder()
+    f = C.times(x[0] * C.sequence.past_value(state), np.eye(2)) + x
+    assert flat(f.replace_placeholders({state: f}).eval([[[1, 2], [3, 0]]])) == [[1, 2, 6, 6]]
+
+
 def test_two_gathers_on_one_condition_share_a_recurrence():
     x = C.sequence.input_variable(1)
     keep = C.greater(x, 0)

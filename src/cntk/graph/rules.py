@@ -23,11 +23,11 @@ def broadcast_shape(node: Node) -> Shape:
 def broadcast(operands: Sequence[Variable]) -> Shape:
     """NumPy's broadcasting, which also fills in the inferred dimensions of parameters.
 
-    An unknown shape is taken to be that of the others, unless they are scalars. This is how shapes enter a cycle.
+    An unknown shape is taken to be that of the others, unless they are one number. This is how shapes enter a cycle.
     """
     known = [x for x in operands if x.shape != UNKNOWN_SHAPE]
     rank = max((len(x.shape) for x in known), default=0)
-    if len(known) < len(operands) and rank == 0:
+    if len(known) < len(operands) and all(x.shape in ((), (1,)) for x in known):
         return UNKNOWN_SHAPE
     dims = []
     for axis in range(-rank, 0):
