@@ -141,6 +141,13 @@ def test_the_log_file_gets_everything_and_errors_reach_the_terminal_too(project)
     )
 
 
+def test_threads_can_be_limited(project, monkeypatch):
+    counts = []
+    monkeypatch.setattr("cntk.cli.commands.set_threads", counts.append)
+    assert "Using 1 CPU threads." in project.run("numCPUThreads=-9999")
+    assert counts == [1]
+
+
 def test_a_terminal_gets_a_progress_bar(project, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True, raising=False)
     assert "\rEpoch[ 2 of 3]:   0%" in project.run()

@@ -67,6 +67,18 @@ def test_update_types_are_the_python_learners(project, sgd, learner):
     np.testing.assert_allclose(project.value(), w.value.ravel(), rtol=1e-5)
 
 
+def test_a_sequence_classifier_counts_words_and_not_labels(project):
+    Path("data.ctf").write_text("0 |x 0 0 |y 0\n" + "0 |x 0 0\n" * 2)
+    Path("a.cntk").write_text(
+        Path("a.cntk")
+        .read_text()
+        .replace("x = Input (2)", "t = DynamicAxis () ; x = Input (2, dynamicAxis=t)")
+        .replace("z = w * x", "z = ReconcileDynamicAxis (BS.Sequences.Last (w * x), y)")
+    )
+    assert "* 1; totalSamplesSeen = 1;" in project.train("maxEpochs=1; momentumPerMB=0; L2RegWeight=1")
+    np.testing.assert_allclose(project.value(), [0.5 * (1 - 0.02 * 3)] * 2, rtol=1e-6)
+
+
 def test_log_lines_and_files(project):
     log = project.train("numMBsToShowResult=2", "traceLevel=1", "Train=[cvReader=$reader$]")
     number = r"\d+\.\d{8}"

@@ -17,6 +17,7 @@ from cntk.formats import files
 from cntk.script.building import edit_models
 from cntk.script.config import Config
 from cntk.script.source import ScriptWarning, native_path
+from reknit.settings import set_threads, usable_cores
 
 ACTIONS: dict[str, Callable[[Config, Log], None]] = {
     "train": training.train,
@@ -31,7 +32,7 @@ ACTIONS: dict[str, Callable[[Config, Log], None]] = {
     "SVD": svd.factorize,
 }
 _UNSUPPORTED = ("adapt", "bnstat", "convertdbn", "exportdbn", "createlabelmap", "devtest", "plot", "writewordandclass")
-#: Settings that tuned CNTK's use of memory, threads and GPUs, and that change no result.
+#: Settings that any command may have: hints about memory and GPUs, and those that only some actions read.
 _HINTS = (
     "numCPUThreads", "shareNodeValueMatrices", "optimizeGradientAccumulation", "traceGPUMemoryAllocations",
     "forceDeterministicAlgorithms", "hyperCompressMemory", "maxTempMemSizeInSamplesForCNN", "distributedMBReading",
@@ -51,6 +52,7 @@ def run(arguments: Sequence[str]) -> None:
         log(f"Reknit {version('reknit')} at {_now()}\n\ncntk  {'  '.join(arguments)}")
         if config.boolean("parallelTrain", False):
             log("parallelTrain has no effect in a single process.")
+        _limit_threads(config, log)
         for block, action in steps:
             _announce(f"{block.name} command ({action} action)", log)
             _choose_device(block, log)
@@ -111,6 +113,15 @@ def _announce(title: str, log: Log) -> None:
     log()
     for line in ("#" * 78, f"#{'':76}#", f"# {title:74} #", f"#{'':76}#", "#" * 78, ""):
         log(line)
+
+
+def _limit_threads(config: Config, log: Log) -> None:
+    """A negative `numCPUThreads` leaves that many cores free."""
+    if asked := config.integer("numCPUThreads", 0):
+        cores = usable_cores()
+        count = min(asked, cores) if asked > 0 else max(1, cores + asked)
+        set_threads(count)
+        log(f"Using {count} CPU threads.")
 
 
 def _choose_device(block: Config, log: Log) -> None:

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from cntk import io
 from cntk.io import StreamDef, transforms
+from cntk.script.building import precision_of
 from cntk.script.config import Config
 from cntk.script.source import native_path
 
@@ -29,10 +28,6 @@ def _optional_file(config: Config, name: str) -> Path | None:
     return config.file(name) if config.string(name, "") else None
 
 
-def _dtype(config: Config) -> type[np.floating[Any]]:
-    return np.float64 if config.choice("precision", ("float", "double"), "float") == "double" else np.float32
-
-
 def text(config: Config) -> list[Any]:
     streams = {
         name: StreamDef(
@@ -44,7 +39,7 @@ def text(config: Config) -> list[Any]:
         for name, stream in _inputs(config).items()
     }
     skip_ids = config.boolean("skipSequenceIds", False)
-    return [io.CTFDeserializer(config.file("file"), streams, dtype=_dtype(config), skip_sequence_ids=skip_ids)]
+    return [io.CTFDeserializer(config.file("file"), streams, dtype=precision_of(config), skip_sequence_ids=skip_ids)]
 
 
 def binary(config: Config) -> list[Any]:
@@ -69,7 +64,9 @@ def uci(config: Config) -> list[Any]:
         elif kind == "Regression":
             columns[name] = io.UCIColumns(start, dim)
     delimiter, point = config.string("customDelimiter", "") or None, config.string("customDecimalPoint", ".")
-    return [io.UCIDeserializer(path, columns, delimiter, point, _dtype(config)) for path, columns in tables.items()]
+    return [
+        io.UCIDeserializer(path, columns, delimiter, point, precision_of(config)) for path, columns in tables.items()
+    ]
 
 
 def _range(config: Config, name: str, default: float) -> tuple[float, float]:
@@ -122,13 +119,15 @@ _TRANSFORMS: dict[str, Callable[[Config], Any]] = {
 }
 
 
-def _images(config: Config, steps: dict[str, list[Any]], labels: dict[str, Config], **options: Any) -> list[Any]:
+def _images(
+    config: Config, steps: dict[str, list[Any]], labels: dict[str, Config], channels_last: bool, base64: bool = False
+) -> list[Any]:
     streams = {name: StreamDef("image", transforms=[step for step in steps[name] if step]) for name in steps}
     streams |= {name: StreamDef("label", shape=block.integer("labelDim", least=1)) for name, block in labels.items()}
     grayscale = config.boolean("grayscale") if "grayscale" in config else None
     config.ignore("multiViewCrop")
-    make = io.Base64ImageDeserializer if options.pop("base64", False) else io.ImageDeserializer
-    return [make(config.file("file"), streams, grayscale=grayscale, **options)]
+    make = io.Base64ImageDeserializer if base64 else io.ImageDeserializer
+    return [make(config.file("file"), streams, grayscale, channels_last)]
 
 
 def image_reader(config: Config) -> list[Any]:

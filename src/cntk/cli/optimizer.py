@@ -9,6 +9,7 @@ from typing import Any
 
 from cntk import graph, learners
 from cntk.cli.log import Log
+from cntk.cli.networks import operation, vertices
 from cntk.cli.reader import Minibatch
 from cntk.cli.settings import Settings
 from cntk.graph import Parameter, Variable
@@ -17,7 +18,23 @@ from cntk.script.network import Network
 from cntk.train import Trainer
 
 _UPDATES = ("none", "normal", "simple", "adagrad", "rmsProp", "fsAdagrad")
+_SUMMED = ("CrossEntropyWithSoftmax", "CrossEntropy", "SquareError", "Logistic")
 _RMSPROP = {"rms_gamma": 0.99, "rms_wgt_inc": 1.2, "rms_wgt_dec": 0.75, "rms_wgt_max": 10.0, "rms_wgt_min": 0.1}
+
+
+class _Trainer(Trainer):
+    """Scales momentum, clipping and regularization by the samples of the `counted` inputs, if there are any."""
+
+    def __init__(self, criteria: Sequence[Variable], rules: list[learners.Learner], counted: list[Variable]) -> None:
+        self._counted = counted
+        super().__init__(None, criteria, rules)
+
+
+def _counted_inputs(network: Network, loss: Variable) -> list[Variable]:
+    """For a loss that CNTK sums itself, it counts the features: in a sequence classifier, words and not labels."""
+    if loss.dynamic_axes and operation(vertices(network)[loss]) not in _SUMMED:
+        return []
+    return [x for x in graph.leaves(graph.Combine([loss])) if x in network.features]
 
 
 class Optimizer:
@@ -25,7 +42,7 @@ class Optimizer:
 
     def __init__(self, settings: Settings, network: Network, criteria: Sequence[Variable], momentum: float) -> None:
         config = settings.config
-        self._criteria = criteria
+        self._criteria, self._counted = criteria, _counted_inputs(network, criteria[0])
         self._update = config.choice("gradUpdateType", _UPDATES, "none")
         if config.boolean("useAdagrad", False):
             self._update = "adagrad"
@@ -60,7 +77,7 @@ class Optimizer:
     def reset(self) -> None:
         """Forgets all smoothed gradients."""
         self._learners = [self._learner(group, penalized) for (_, penalized), group in self._groups.items()]
-        self._trainer = Trainer(None, self._criteria, self._learners)
+        self._trainer = _Trainer(self._criteria, self._learners, self._counted)
 
     def configure(self, rate: float, momentum: float) -> None:
         """Sets the learning rate and the momentum, both per sample."""

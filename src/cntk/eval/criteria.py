@@ -49,8 +49,13 @@ class Criterion(NamedTuple):
 
     def lower(self, cx: runtime.Lowering) -> tuple[ir.Node, ir.Node]:
         """The sum and the count, as float64 scalars."""
-        layout = cx.value(self.counted).layout
-        return ir.cast(total(cx.value(self.value)), ir.FLOAT64), ir.size_value(layout.rows if layout else 1, ir.FLOAT64)
+        return ir.cast(total(cx.value(self.value)), ir.FLOAT64), sample_count(cx, self.counted)
+
+
+def sample_count(cx: runtime.Lowering, x: Variable) -> ir.Node:
+    """The number of rows of `x`, as a float64 scalar."""
+    layout = cx.value(x).layout
+    return ir.size_value(layout.rows if layout else 1, ir.FLOAT64)
 
 
 def as_function(thing: Any, role: str) -> Function:

@@ -35,7 +35,7 @@ def build_network(config: Config) -> Network:
     builder = _builder(config)
     if builder is None:
         return Network.load(config.path("modelPath"))
-    dtype = _dtype(config)
+    dtype = precision_of(config)
     with deep_recursion():
         if builder == _SIMPLE:
             draft = simple.build(config.block(builder))
@@ -55,12 +55,12 @@ def edit_models(config: Config, dump: Dump) -> None:
     if "editPath" in config or not has_builder(config):
         statements = _statements(config, "editPath")
         with deep_recursion():
-            Editor(config, _macros(config), _dtype(config), dump).run(statements)
+            Editor(config, _macros(config), precision_of(config), dump).run(statements)
     elif not (config.boolean("makeMode", True) and config.path("outputModelPath").exists()):
         build_network(config).save(config.path("outputModelPath"))
 
 
-def _dtype(config: Config) -> DType:
+def precision_of(config: Config) -> DType:
     return np.float64 if config.choice("precision", ("float", "double"), "float") == "double" else np.float32
 
 

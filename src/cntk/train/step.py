@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cntk import runtime
-from cntk.eval.criteria import Criterion
+from cntk.eval.criteria import Criterion, sample_count
 from cntk.graph import Parameter, Variable
 from cntk.learners import Learner
+from cntk.learners.rules import maximum
 from reknit import ir
 
 
@@ -25,6 +27,8 @@ class Step:
     #: The program's results: these variables, and then the gradients of these parameters.
     fetched: Sequence[Variable] = ()
     fetched_gradients: Sequence[Parameter] = ()
+    #: If there are any, learners count the samples of the longest of these inputs, and not those of the loss.
+    counted: Sequence[Variable] = ()
 
     @property
     def roots(self) -> list[Variable]:
@@ -41,6 +45,8 @@ class Step:
         samples = ir.check(totals[0][1], totals[0][1], "the minibatch has no samples to train on")
         for storages, nodes in zip(self.totals, [(totals[0][0], samples), *totals[1:]], strict=True):
             cx.updates.update(zip(storages, nodes))
+        if self.counted:
+            samples = functools.reduce(maximum, [sample_count(cx, x) for x in self.counted])
         for learner in self.learners:
             learner.add_updates(cx, [gradients[parameter] for parameter in learner.parameters], samples)
         return [*map(runtime.Fetch, self.fetched), *(gradients[parameter] for parameter in self.fetched_gradients)]

@@ -31,6 +31,9 @@ class Trainer(Evaluator):
     checkpoints, and may be None. Parameters that no learner has stay as they are.
     """
 
+    #: See `Step.counted`.
+    _counted: Sequence[Variable] = ()
+
     def __init__(
         self,
         model: Operand | None,
@@ -112,7 +115,7 @@ class Trainer(Evaluator):
     def _add_call(self, learners: tuple[Learner, ...], outputs: tuple[Operand, ...]) -> runtime.Call:
         fetched = [as_function(output, "each of outputs").output for output in outputs]
         gradients = [parameter for learner in self._user_learners for parameter in learner._parameters]
-        step = Step(self._criteria, self._totals, learners, fetched, gradients)
+        step = Step(self._criteria, self._totals, learners, fetched, gradients, self._counted)
         inputs = list(dict.fromkeys([*self._inputs, *inputs_of(fetched)]))
         call = runtime.Call(step.roots, step.build, training=True, memory=self._memory, arguments=inputs)
         if len(self._calls) == _MOST_STEPS:
