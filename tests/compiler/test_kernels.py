@@ -6,6 +6,7 @@ from compiler.harness import Case, lstm, times, total, weights_under
 
 from reknit import ir, settings
 from reknit.backends import compile_program
+from reknit.backends.llvm.lowering import lower
 from reknit.codegen.target import host_levels
 from reknit.passes.gradients import gradients, touched_rows
 
@@ -152,3 +153,17 @@ def test_host_calls_inside_and_outside_loops():
     ir.tie(state, *ir.host_call(step, [x + state, scale], [x.type]))
     types = [scale.type, ir.Type(case.dtype, ())]
     case.compare([state, *ir.host_call(lambda xs: ([x[:1].sum() for x in xs], len(xs)), [state], types)])
+
+
+@pytest.mark.parametrize(
+    ("space", "sizes", "channels", "maps", "strides"),
+    [((21, 20), (3, 3), 7, 70, (1, 1)), ((9, 9), (2, 3), 64, 5, (2, 1)), ((40,), (5,), 4, 128, (1,))],
+)
+def test_gradients_of_pooled_convolutions_skip_zeros(level, space, sizes, channels, maps, strides):
+    case, rank = Case(0, ir.FLOAT32, 3), len(space)
+    x, kernel = case.input((*space, channels), case.batch), case.weight(*sizes, channels, maps)
+    windows = ir.windows(ir.conv(x, kernel, strides, [1] * rank), [4 // rank] * rank, [4 // rank] * rank)
+    pooled = ir.reduce("max", windows, range(rank, 2 * rank))
+    slopes = gradients({pooled: ir.elementwise("maximum", pooled, 0)}, [x, kernel])
+    case.compare(slopes)
+    assert {"pooled_kernel", "pooled_transpose"} <= {node.op for node in lower(case.program(slopes))[0].nodes()}

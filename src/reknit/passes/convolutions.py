@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 from reknit import ir
 from reknit.ir import Node
 from reknit.passes.gradients import gradients
 from reknit.passes.rewrite import rewrite
-from reknit.passes.simplify import simplified
+from reknit.passes.simplify import literal, simplified
 
 
 def _conv(x: Node, kernel: Node, strides: Sequence[int], dilations: Sequence[int], groups: int) -> Node:
@@ -53,8 +55,49 @@ def _as_conv(node: Node, starts: ir.Shape, shape: ir.Shape) -> Node | None:
     return ir.conv(padded, ir.reshape(swapped, (*sizes, maps // groups, groups * channels)), **node.attrs)
 
 
-def _crop_first(node: Node) -> Node | None:
-    """The gradient of a padded operand is needed only inside the padding."""
+def _is_pooled(gradient: Node) -> bool:
+    """Whether at most a quarter of a gradient is not zero, because it comes from max pooling."""
+
+    def factors(node: Node) -> Sequence[Node]:
+        if node.op == "select":
+            return node.args[1:2] if literal(node.args[2]) == 0 else ()
+        return node.args if node.op in ("mul", "slice", "transpose", "reshape") else ()
+
+    near = [gradient]
+    for _ in range(6):
+        near = [x for node in near for x in (factors(node) or [node])]
+    return any(
+        node.op == "overlap_add"
+        and math.prod(node.attrs["strides"]) >= 4
+        and factors(node.args[0])
+        and node.args[0].args[0].op == "eq"
+        for node in near
+    )
+
+
+def _skip_zeros(node: Node) -> Node | None:
+    """Leaves the gradients of a pooled convolution to kernels of their own; see `llvm.kernels.pooled`."""
+    y, kernel = node.args if node.op == "conv_transpose" else (node.args[1], node)
+    x = node if node.op == "conv_transpose" else node.args[0]
+    fixed = all(isinstance(n, int) and n for n in x.shape + y.shape)
+    plain = fixed and node.attrs["groups"] == 1 and node.attrs["dilations"][-1:] == (1,) and x.layout is y.layout
+    # Each run of a window should fill a vector, and the code holds every vector of a window.
+    sizes: Any = kernel.shape[:-1]
+    if not (plain and _is_pooled(y)) or math.prod(sizes[-2:]) < 16 or math.prod(sizes) > 2400:
+        return None
+    rank = len(kernel.shape)
+    if node.op == "conv_transpose":
+        return Node(
+            "pooled_transpose", (y, ir.transpose(kernel, [rank - 1, *range(rank - 1)])), node.type, **node.attrs
+        )
+    type = ir.Type(node.dtype, (node.shape[-1], *node.shape[:-1]))
+    return ir.transpose(Node("pooled_kernel", node.args, type, **node.attrs), [*range(1, rank), 0])
+
+
+def _special_cases(node: Node) -> Node | None:
+    if node.op in ("conv_transpose", "conv_kernel"):
+        return _skip_zeros(node)
+    # The gradient of a padded operand is needed only inside the padding.
     if node.op == "slice" and node.args[0].op == "conv_transpose" and set(node.attrs["steps"]) == {1}:
         return _as_conv(node.args[0], node.attrs["starts"], node.shape)
     return simplified(node)
@@ -82,4 +125,4 @@ def _expanded(node: Node) -> Node | None:
 def expand_convolutions(program: ir.Program) -> ir.Program:
     if not any(node.op.startswith("conv") for node in program.nodes()):
         return program
-    return rewrite(rewrite(program, _crop_first), _expanded)
+    return rewrite(rewrite(program, _special_cases), _expanded)

@@ -74,7 +74,10 @@ def _pool(node: Node, x: ir.Node) -> ir.Node:
     windows = _Windows(node, x.shape)
     over = Over(windows.axes, x.layout)
     if kind == MAX:
-        top = _maximum(over, windows.of(x, -np.inf))
+        # A ReLU commutes with the maximum, and has fewer elements to work on after it.
+        rectified = x.op == "maximum" and x.args[1].op == "full" and x.args[0].type == x.type
+        top = _maximum(over, windows.of(x.args[0] if rectified else x, -np.inf))
+        top = maximum(top, x.args[1].attrs["value"]) if rectified else top
         if node.attributes.get("ceilOutDim"):  # a last window may hold nothing but padding
             top = ir.select(windows.counts(x), top, 0)
         return windows.result(top)

@@ -25,6 +25,7 @@ from reknit.passes.sparse import use_sparsity
 #: Those operands, by position, that are read as plain runs of memory.
 _CONTIGUOUS = {
     **dict.fromkeys(("take", "put", "take_frames", "put_frames", "replace_rows"), (0, 1)),
+    **dict.fromkeys(("pooled_kernel", "pooled_transpose"), (0, 1)),
     **dict.fromkeys(("pack", "unpack", "index"), (0,)),
     **dict.fromkeys(("sparse_dot", "sparse_sum"), (1,)),
 }

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from reknit import ir
 from reknit.backends import executable
 from reknit.backends.llvm.fusion import FUSED
-from reknit.backends.llvm.kernels import boundary, moves, products, sparse
+from reknit.backends.llvm.kernels import boundary, moves, pooled, products, sparse
 from reknit.backends.llvm.kernels.arithmetic import cycles
 from reknit.backends.llvm.kernels.code import STEP, Code, Unit, estimate
 from reknit.backends.llvm.kernels.maps import Map
@@ -42,6 +42,12 @@ _POLL_CYCLES = 300_000_000
 _STEPS_PER_FUNCTION = 64
 #: A thread that takes whole sequences needs all of a loop's weights in its own cache.
 _CACHED_WEIGHTS = 800 << 10
+_OWN_KERNELS: dict[str, Callable[..., Any]] = {
+    "panels": products.panels,
+    **dict.fromkeys(moves.RULES, moves.step),
+    **dict.fromkeys(sparse.OPERATIONS, sparse.step),
+    **dict.fromkeys(pooled.OPERATIONS, pooled.step),
+}
 _LOOP = Record(frame=I64.pointer, threads=I64)
 
 
@@ -152,10 +158,7 @@ class Generated:
         elif node.op == "host":
             call = self._call(self._host, node)
         else:
-            step = (
-                products.panels if node.op == "panels" else sparse.step if node.op in sparse.OPERATIONS else moves.step
-            )
-            call = self._call(step, node)
+            call = self._call(_OWN_KERNELS[node.op], node)
         self.timed.append(group)
         fallible = any(node.op in ("check", "host") for node in group.nodes)
         return call._replace(fallible=fallible, cycles=work, timer=len(self.timed) - 1 if self.profiled else None)
@@ -163,7 +166,9 @@ class Generated:
     def _host(self, unit: Unit, node: Node) -> Symbol:
         f = unit.function(STEP)
         self.host_calls.append(node)
+        restore = threads.flush_subnormals(f, self.target, on=False)
         stop = f.call_pointer(f.header.hook, I64, f.frame, len(self.host_calls) - 1, *f.args[2:4])
+        restore()
         f.fail(stop.ne(0), Status.STOPPED)
         return f.finish("host")
 
@@ -233,7 +238,9 @@ class Generated:
         header = HEADER.at(f.args[0])
         header.status = header.unpolled = 0
         call = self._call(self._sequence, calls)
+        restore = threads.flush_subnormals(f, self.target) if name == "run" else lambda: None
         f.call(call.symbol, f.args[0], f.data(call.table), 0, 0, 0, 0)
+        restore()
         f.ret(header.status)
         f.define(self.entries[name])
 

@@ -68,6 +68,10 @@ class Map:
         *self.outer, self.inner = self._axes()
         if isinstance(self.inner.size, ir.Size) and set(self.inner.strides.values()) - {0, 1}:
             self.lanes = 1
+        elif (
+            self.reductions and not self.inner.reduced and self.work < 8 and set(self.inner.strides.values()) <= {0, 1}
+        ):
+            self.lanes *= 4  # going down the rows, take several cache lines of each
 
     # Planning
 
@@ -202,7 +206,7 @@ class Map:
             elif node.op == "lengths":
                 found[node] = f.length(next(node.attrs["size"].layouts()), row.member)
             elif node.op == "size":
-                found[node] = f.size(node.attrs["size"])
+                found[node] = f.const(f.size(node.attrs["size"]))
         return found
 
     def _compute(self, context: dict[Any, Value], offsets: Offsets, chunk: Chunk) -> dict[Node, Value]:

@@ -53,6 +53,8 @@ _PACKED_BYTES = 272 << 10
 _RESULT_BYTES = SCRATCH_BYTES - _TABLE_BYTES - _PACKED_BYTES
 _CACHED_BYTES = 1 << 20
 _INNER_ROWS = 3
+#: Threads that split so many rows can each afford to pack all of the right operand, and write no cache line in common.
+_MANY_ROWS = 128
 
 
 def multiply(type: Ty) -> Symbol:
@@ -197,7 +199,7 @@ class _Library:
         bounds = [(job.first_member, job.end_member), (job.first, job.end), (f.const(0), job.columns)]
         variables = [(f.var(low), f.var(high)) for low, high in bounds]
         members, rows = (high - low for low, high in bounds[:2])
-        chosen = (members > 1).select(0, (rows > job.columns).select(1, 2))
+        chosen = (members > 1).select(0, (rows >= minimum(job.columns, _MANY_ROWS)).select(1, 2))
         units = [1, 1, job.right.eq(Right.PANELS).select(g.panel, g.lanes)]
         for axis, ((low, high), unit) in enumerate(zip(variables, units)):
             with f.when((parts > 1) & chosen.eq(axis)):

@@ -5,6 +5,8 @@ The operating system enters through the five functions of `SHIM`.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from reknit.codegen.module import Function, Module, Record, Symbol
 from reknit.codegen.target import Target
 from reknit.codegen.values import I32, I64, PTR, VOID, Value, ceil_div, minimum
@@ -27,6 +29,8 @@ PARALLEL = Symbol("reknit_parallel", VOID, (PTR, PTR, I64, PTR))
 TASK = (PTR, I64, I64, PTR)
 #: Makes a forked child, which has no workers, start its own.
 FORGET_THREADS = Symbol("reknit_forget_threads", VOID, ())
+#: Makes the workers return, while no job runs. Join them, and then forget them.
+DISMISS_THREADS = Symbol("reknit_dismiss_threads", VOID, ())
 
 #: body(frame, table, first item, end, first column, end, partial product, its row stride)
 BODY = (I64.pointer, I32.pointer, I64, I64, I64, I64, PTR, I64)
@@ -36,12 +40,12 @@ SPREAD = Symbol("reknit_spread", VOID, (PTR, I64.pointer, I32.pointer, I64, I64,
 _LINE = 16  # words: two cache lines, since processors fetch them in pairs
 # The ticket holds the job's number and its count of parts, so that a worker reads both at once.
 _JOB = Record(ticket=I64, task=PTR, context=PTR, done=I64)
-_OWNER = Record(busy=I64, workers=I64)
-_SEAT = Record(claim=I64, asleep=I64, lock=PTR, scratch=PTR)
+_OWNER = Record(busy=I64, workers=I64, dismissed=I64)
+_SEAT = Record(claim=I64, asleep=I64, lock=PTR, block=PTR)
 _RANGE = Record(body=PTR, frame=PTR, table=PTR, first=I64, end=I64, columns=I64)
 _PARTS_BITS = 8
 _SPINS, _SPINS_PER_YIELD = 30_000, 500
-_COLUMN_UNIT = 16  # a multiple of every vector length
+_COLUMN_UNIT = 64  # a multiple of every vector length
 
 
 class _Pool:
@@ -74,14 +78,29 @@ class _Pool:
             f.call(YIELD)
 
 
+def flush_subnormals(f: Function, target: Target, on: bool = True) -> Callable[[], object]:
+    """Makes results too small for a normal float zero, and gives what emits the way back.
+
+    On x86 each of them takes a hundred cycles, and the moments of an idle weight decay into them and stay.
+    """
+    if not target.is_x86:
+        return lambda: None
+    old, new = f.array(I32, 1), f.array(I32, 1)
+    f.intrinsic("x86.sse.stmxcsr", VOID, old)
+    new.value = old.value | 0x8000 if on else old.value & ~0x8000
+    f.intrinsic("x86.sse.ldmxcsr", VOID, new)
+    return lambda: f.intrinsic("x86.sse.ldmxcsr", VOID, old)
+
+
 def _worker(module: Module, memory: Symbol, target: Target) -> Symbol:
     f = Function(module, VOID, PTR)
     pool, index = _Pool(f, memory, target), f.args[0].to(I64)
     seen, spins, asleep = f.var(0), f.var(0), pool.seat(index, "asleep")
+    flush_subnormals(f, target)
     for _ in f.forever():
         ticket = pool.ticket.atomic_load()
         with f.when(ticket.ne(seen.value) & (index < (ticket & (2**_PARTS_BITS - 1)))):
-            pool.work(ticket, index, pool.seat(index, "scratch").load())
+            pool.work(ticket, index, aligned(pool.seat(index, "block").load()))
             spins.value = 0
         seen.value = ticket
         pool.pause(spins)
@@ -89,6 +108,9 @@ def _worker(module: Module, memory: Symbol, target: Target) -> Symbol:
             asleep.atomic("xchg", 1)
             # Whoever clears the flag owes one release. A job that slips past is finished by its caller.
             f.call(ACQUIRE, pool.seat(index, "lock").load(), 1)
+            with f.when(pool.owner.dismissed.ne(0)):
+                f.external("free", VOID, pool.seat(index, "block").load())
+                f.ret()
             spins.value = 0
     return module.define(f, "worker")
 
@@ -102,7 +124,7 @@ def _hire(pool: _Pool, parts: Value, worker: Symbol) -> None:
         with f.when(lock.to(I64).ne(0) & block.to(I64).ne(0)):
             f.call(ACQUIRE, lock, 1)
             pool.seat(index, "lock").store(lock)
-            pool.seat(index, "scratch").store(aligned(block))
+            pool.seat(index, "block").store(block)
             f.call(SPAWN, f.address(worker), index.to(PTR))
 
 
@@ -146,7 +168,7 @@ def _spread(module: Module) -> None:
     context, part, parts, _ = f.args
     job, null = _RANGE.at(context), f.const(0, PTR)
     few = job.end - job.first < 4 * parts
-    by_columns, by_items = f.either(few & (job.columns >= 4 * _COLUMN_UNIT * parts))
+    by_columns, by_items = f.either(few & (job.columns >= _COLUMN_UNIT * parts))
     with by_columns:
         low, high = share(0, job.columns, part, parts, _COLUMN_UNIT)
         f.call_pointer(job.body, VOID, job.frame, job.table, job.first, job.end, low, high, null, 0)
@@ -174,3 +196,11 @@ def define(module: Module, target: Target) -> None:
     f = Function.like(module, FORGET_THREADS)
     f.zero(f.data(memory), words)
     f.define(FORGET_THREADS)
+
+    f = Function.like(module, DISMISS_THREADS)
+    pool = _Pool(f, memory, target)
+    pool.owner.dismissed = 1
+    for index in f.range(1, pool.owner.workers + 1):
+        with f.when((lock := pool.seat(index, "lock").load()).to(I64).ne(0)):
+            f.call(RELEASE, lock)
+    f.define(DISMISS_THREADS)
