@@ -31,6 +31,7 @@ from cntk.io.reader import (
 from cntk.io.sequences import Sequences, one_hot
 from cntk.io.streams import StreamConfiguration, StreamDefinitions, StreamInformation, check_settings
 from cntk.io.transforms import Transform
+from reknit.extras import needing
 from reknit.ir import Array
 
 if TYPE_CHECKING:
@@ -105,10 +106,8 @@ class ImageReader(Reader):
     chunks = 1
 
     def __init__(self, path: Path, wanted: _Wanted, options: Options) -> None:
-        try:
+        with needing("image", "reading images"):
             from PIL import Image, ImageOps
-        except ImportError:
-            raise ImportError("reading images needs Pillow: pip install 'reknit[image]'") from None
         self._open_image, self._turn_upright = Image.open, ImageOps.exif_transpose
         self.name, self._path, self._wanted = os.fspath(path), os.path.abspath(path), wanted
         self.streams = [wanted.image, *([wanted.label.information()] if wanted.label else [])]

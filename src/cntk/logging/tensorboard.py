@@ -14,6 +14,7 @@ from cntk.functions import Function
 from cntk.logging.graph import depth_first_search
 from cntk.logging.writer import Counts, ProgressWriter, Sums, average, window_average
 from cntk.variables import Variable
+from reknit.extras import needing
 
 if TYPE_CHECKING:
     from tensorboardX import SummaryWriter
@@ -92,10 +93,8 @@ class TensorBoardProgressWriter(ProgressWriter):
 
 
 def _open_events(log_dir: str | os.PathLike[str], model: Function | None) -> SummaryWriter:
-    try:
+    with needing("tensorboard", "TensorBoardProgressWriter"):
         from tensorboardX import SummaryWriter
-    except ImportError as error:
-        raise ImportError("TensorBoardProgressWriter needs: pip install 'reknit[tensorboard]'") from error
     events = SummaryWriter(os.path.abspath(log_dir))  # absolute, or it would take some names for cloud addresses
     if model is not None:
         events.file_writer.add_event(_graph_event(model))
