@@ -167,3 +167,27 @@ def test_gradients_of_pooled_convolutions_skip_zeros(level, space, sizes, channe
     slopes = gradients({pooled: ir.elementwise("maximum", pooled, 0)}, [x, kernel])
     case.compare(slopes)
     assert {"pooled_kernel", "pooled_transpose"} <= {node.op for node in lower(case.program(slopes))[0].nodes()}
+
+
+def test_sparse_steps_and_sums_need_no_dense_gradient():
+    case = Case(0, ir.FLOAT32, 9)
+    table = case.weight(300, 21)
+    loss = total(ir.elementwise("sin", times(case.sparse(300, case.sequences(), 0.01), table)))
+    (slope,) = gradients({loss: ir.full(1, loss.type)}, [table])
+    mask = touched_rows(slope)
+    outputs = [total(mask), total(ir.select(mask, slope * slope, 0))]
+    updates = {table: ir.select(mask, table - 0.1 * slope, table)}
+    case.compare(outputs, updates)
+    large = {node.op for node in lower(case.program(outputs, updates))[0].nodes() if node.shape[:1] == (300,)}
+    assert large == {"read", "sparse_update"}
+
+
+@pytest.mark.parametrize("lengths", [[0], [2500], [1500, 0, 900, 1501], [9] * 700])
+def test_long_forward_recurrences_run_in_blocks(lengths):
+    case = Case(0, ir.FLOAT32, len(lengths))
+    x = case.input((3,), case.sequences(lengths))
+    first = lstm(case, x, 5)
+    second = lstm(case, ir.shift(first, 4) + first, 4, 3)
+    last = ir.take_frames(second, ir.lengths(x.layout, x.dtype) - 1)
+    case.compare([last, ir.slice_axis(first, 0, 0, 1) * x * ir.slice_axis(last, 0, 0, 1), total(ir.shift(second, -1))])
+    case.compare([last, second * 2])

@@ -75,7 +75,7 @@ class RuleLearner(Learner):
             state = [ir.read(storage) for storage in self._state(parameter)]
             l1, l2 = (0, 0) if parameter in UNREGULARIZED else (self._options.l1, self._options.l2)
             touched = None if l2 else touched_rows(gradient)
-            gradient = self._clip(gradient, samples)
+            gradient = self._clip(gradient, samples, touched)
             if l2:
                 gradient += ir.cast(l2 * samples, weight.dtype) * weight
             weight, *state = self._rule.apply(step, weight, gradient, state, touched)
@@ -105,13 +105,14 @@ class RuleLearner(Learner):
         value, size = ir.read(self._settings[name]), self._momenta[name].minibatch_size
         return power(value, samples / size) if size else value
 
-    def _clip(self, gradient: Node, samples: Node) -> Node:
+    def _clip(self, gradient: Node, samples: Node, touched: Node | None) -> Node:
         if self._options.clipping_threshold == math.inf:
             return gradient
         limit = ir.cast(self._options.clipping_threshold * samples, gradient.dtype)
         if self._options.truncate:
             return _clamp(gradient, limit)
-        norm = sqrt(total(gradient * gradient))
+        squares = gradient * gradient
+        norm = sqrt(total(ir.select(touched, squares, 0) if touched else squares))
         return gradient * ir.select(less(limit, norm), limit / norm, 1)
 
     def _draw_noise(self, cx: runtime.Lowering, type: ir.Type) -> Node:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from reknit.codegen.values import BOOL, I8, I64, PTR, VOID, Int, Number, Ty, Value
+from reknit.codegen.values import BOOL, I8, I32, I64, PTR, VOID, Int, Number, Ty, Value
 
 
 @dataclass(frozen=True)
@@ -198,6 +198,10 @@ class Function:
     def copy(self, destination: Value, source: Value, count: Int) -> None:
         size = self.const(count * destination.element.bytes)
         self.intrinsic("memcpy.p0.p0.i64", VOID, destination, source, size, self.const(0, BOOL))
+
+    def prefetch(self, pointer: Value) -> None:
+        """Starts to load a cache line. Any address is safe."""
+        self.intrinsic("prefetch.p0", VOID, pointer, *(self.const(x, I32) for x in (0, 3, 1)))
 
     # Control flow
 

@@ -38,7 +38,8 @@ class Layout:
 @dataclass(frozen=True)
 class Extent:
     layout: Layout
-    kind: Literal["rows", "longest"]
+    #: A backend that runs in blocks of time holds a `window` of the rows at once.
+    kind: Literal["rows", "longest", "window"]
 
     def __str__(self) -> str:
         return f"{self.kind}(#{self.layout.serial})"

@@ -8,6 +8,7 @@ a matrix with `width` columns.
     sparse_marks(source)             (width, 1): not zero for each column that has an entry
     used_columns(*sources)           (1 + 2 width): how many columns have an entry, which, and where each is in the list
     densify(source)                  the matrix itself
+    sparse_update(source, g)         as an update: adds that sum to the storage
     replace_rows(values, index)      as an update: only these rows of the storage change
 """
 
@@ -18,6 +19,7 @@ import functools
 from reknit import ir
 from reknit.ir import Node
 from reknit.passes.rewrite import rewrite
+from reknit.passes.simplify import literal
 
 
 def _plain(node: Node) -> Node:
@@ -89,12 +91,45 @@ class _Rows:
 
     def _leaf(self, node: Node, shape: ir.Shape) -> Node:
         row = (ir.product(shape) // self.width,)
+        if node.op == "full":
+            return ir.full(node.attrs["value"], ir.Type(node.dtype, ()))
         if ir.product(node.shape) == 1:
             return ir.reshape(node, ())
         total = _plain(node)
         if total.op == "sparse_sum" and total.args[0] in self.sources and total.shape == (self.width, *row):
             return Node("sparse_sum", (*total.args, self.used), ir.Type(node.dtype, row, self.layout), size=self.width)
         return ir.take(ir.reshape(ir.broadcast(node, shape, None), (self.width, *row)), self.index)
+
+
+def _selected_rows(mask: Node, shape: ir.Shape) -> tuple[tuple[Node, ...], ir.Dim] | None:
+    """The sources and the width of a mask that marks whole rows of an array of `shape`."""
+    marks = _marked(mask)
+    if not marks or len(mask.shape) != len(shape) or ir.product(mask.shape) != (width := marks[0].shape[0]):
+        return None
+    fits = any(ir.product(shape[:n]) == width and mask.shape[:n] == shape[:n] for n in range(len(shape) + 1))
+    return (tuple(mark.args[0] for mark in marks), width) if fits else None
+
+
+def _masked_sum(node: Node) -> Node | None:
+    """sum(select(marks, x, 0)), or sum(marks) -> a sum over the marked rows"""
+    if node.op != "reduce" or node.attrs["kind"] != "sum" or node.layout or ir.product(node.shape) != 1:
+        return None
+    (x,) = node.args
+    mask, terms = x.args[:2] if x.op == "select" and literal(x.args[2]) == 0 else (x, ir.full(1, x.type))
+    if terms.shape != x.shape or not (selected := _selected_rows(mask, x.shape)):
+        return None
+    return ir.reshape(ir.reduce_rows("sum", ir.reduce("sum", _Rows(*selected).of(terms), [0]), None), node.shape)
+
+
+def _plain_step(new: Node, old: Node) -> Node | None:
+    """old - rate * sparse_sum(source, g) -> sparse_update(source, -rate * g), which needs no list of rows."""
+    if new.op != "sub" or new.args[0] is not old or new.args[1].op != "mul":
+        return None
+    rate, total = new.args[1].args[0], _plain(new.args[1].args[1])
+    if total.op != "sparse_sum" or ir.product(rate.shape) != 1 or ir.product(total.shape) != ir.product(old.shape):
+        return None
+    source, gradient = total.args
+    return Node("sparse_update", (source, -ir.reshape(rate, ()) * gradient), total.type)
 
 
 def _row_updates(program: ir.Program) -> ir.Program:
@@ -104,19 +139,17 @@ def _row_updates(program: ir.Program) -> ir.Program:
     for storage, update in program.updates.items():
         if update.op != "select" or update.args[2].attrs.get("storage") is not storage:
             continue
-        mask, new, _ = update.args
-        marks = _marked(mask)
-        if not marks or new.shape != update.shape or len(mask.shape) != len(new.shape):
-            continue
-        width = marks[0].shape[0]
-        leading = [n for n in range(len(new.shape) + 1) if ir.product(new.shape[:n]) == width]
-        if leading and mask.shape[: leading[0]] == new.shape[: leading[0]] and ir.product(mask.shape) == width:
-            some = rows(tuple(mark.args[0] for mark in marks), width)
-            updates[storage] = Node("replace_rows", (some.of(new), some.index), update.type)
+        mask, new, old = update.args
+        if new.shape == update.shape and (selected := _selected_rows(mask, new.shape)):
+            if (step := _plain_step(new, old)) and step.args[0] in selected[0]:
+                updates[storage] = step
+            else:
+                some = rows(*selected)
+                updates[storage] = Node("replace_rows", (some.of(new), some.index), update.type)
     return ir.Program(program.inputs, program.outputs, updates, program.sources)
 
 
 def use_sparsity(program: ir.Program) -> ir.Program:
     if not any(node.op in ("sparse_input", "one_hot", "touched") for node in program.nodes()):
         return program
-    return _row_updates(rewrite(program, _operations))
+    return _row_updates(rewrite(program, lambda node: _operations(node) or _masked_sum(node)))

@@ -11,7 +11,7 @@ from reknit.backends.llvm.workspace import ARRAY, HEADER
 from reknit.codegen.module import Function, Module, Record, Symbol
 from reknit.codegen.values import I32, I64, PTR, VOID, Value
 
-#: call(owner, arguments), as a `METH_O` function. The owner is the tuple (plan as a bytearray, report, host).
+#: call(owner, arguments), as a `METH_O` function. The owner is the tuple (plan as a bytearray, report, host, pull).
 CALL = Symbol("reknit_call", PTR, (PTR, PTR))
 #: close(plan) frees the frames.
 CLOSE = Symbol("reknit_close", VOID, (PTR,))
@@ -24,6 +24,7 @@ PLAN = Record(
     template=I64.pointer,
     idle=I64.pointer,
     threads=I64.pointer,
+    devices_in_use=I64.pointer,
     arrays=I64,
     arguments=I64.pointer,
     outputs=I64,
@@ -120,6 +121,8 @@ def _work(module: Module) -> Symbol:
             made = f.external("reknit_as_array", PTR, keeper.load(), _lent(f, argument.dtype), *options, null)
             words.data, words.count = _data(replace(keeper, made)), f.external("reknit_array_size", I64, made)
 
+    with f.when(plan.devices_in_use.load().ne(0)):
+        f.external("Py_DecRef", VOID, checked(_call_python(f, f.external("PyTuple_GetItem", PTR, owner, 3))))
     caller = _CALLER.new(f, host=f.external("PyTuple_GetItem", PTR, owner, 2))
     header.caller, header.hook, header.threads = caller, f.address(_hook(module)), plan.threads.load()
     _CALLER.at(caller).thread = f.external("PyEval_SaveThread", PTR)

@@ -16,7 +16,7 @@ from reknit.backends.llvm import adapter, process
 from reknit.backends.llvm.host_calls import HostCall
 from reknit.backends.llvm.library.memory import Status
 from reknit.backends.llvm.program import Generated
-from reknit.backends.llvm.schedule import Repeat
+from reknit.backends.llvm.steps import Repeat
 from reknit.backends.llvm.workspace import HEADER, number_type
 from reknit.codegen import jit, target
 from reknit.codegen.module import Module, Record
@@ -41,6 +41,11 @@ def _report(generated: Generated, status: int) -> None:
 def _host(generated: Generated, loops: dict[ir.Node, ir.Layout], frame: int, index: int, first: int, end: int) -> None:
     node = generated.host_calls[index]
     HostCall(generated.workspace, frame, loops.get(node), first, end).run(node)
+
+
+def _pull(storages: list[ir.Storage]) -> None:
+    for storage in storages:
+        storage.pull()
 
 
 def _close(address: int, plan: bytearray, *alive: Any) -> None:
@@ -76,15 +81,17 @@ class Compiled:
         )
         results = _words(adapter.RESULT, [x._asdict() | {"dtype": _dtype(x.dtype)} for x in generated.results])
         tables = {"template": template, "arguments": arguments, "results": results, "threads": settings.threads}
+        tables["devices_in_use"] = ir.devices_in_use
         counts = {"words": workspace.size, "arrays": len(arguments), "outputs": len(results)}
         addresses = {name: table.ctypes.data for name, table in tables.items()}
         plan = bytearray(_words(adapter.PLAN, [loaded.addresses | counts | addresses]).tobytes())
 
-        repeats = [step for step in generated.schedule.steps if isinstance(step, Repeat)]
+        repeats = [step for step in generated.schedule.flat() if isinstance(step, Repeat)]
         loops = {group.nodes[0]: loop.layout for loop in repeats for group in loop.groups}
         report = functools.partial(_report, generated)
         method = np.array([ctypes.addressof(_NAME), library[adapter.CALL.name], _ONE_ARGUMENT, 0], np.uintp)
-        owner = (plan, report, functools.partial(_host, generated, loops), tables, ticks, method)
+        pull = functools.partial(_pull, list(workspace.storages))
+        owner = (plan, report, functools.partial(_host, generated, loops), pull, tables, ticks, method)
         weakref.finalize(report, _close, library[adapter.CLOSE.name], plan, loaded).atexit = False
         parameters = ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
         self.run = process.python_function("PyCFunction_NewEx", ctypes.py_object, *parameters)(

@@ -27,7 +27,7 @@ _CONTIGUOUS = {
     **dict.fromkeys(("take", "put", "take_frames", "put_frames", "replace_rows"), (0, 1)),
     **dict.fromkeys(("pooled_kernel", "pooled_transpose"), (0, 1)),
     **dict.fromkeys(("pack", "unpack", "index"), (0,)),
-    **dict.fromkeys(("sparse_dot", "sparse_sum"), (1,)),
+    **dict.fromkeys(("sparse_dot", "sparse_sum", "sparse_update"), (1,)),
 }
 _MOST_PIECES = 64
 
@@ -177,7 +177,7 @@ class Bounds(NamedTuple):
 
 
 def lower(program: ir.Program) -> tuple[ir.Program, list[Bounds]]:
-    """The lowered program has a `store` or a `replace_rows` for each update."""
+    """The lowered program has a node for each update that writes `into` its storage."""
     bounds: dict[Bounds, None] = {}
 
     def rule(node: Node) -> Node | None:
@@ -204,7 +204,7 @@ def lower(program: ir.Program) -> tuple[ir.Program, list[Bounds]]:
     program = expand_convolutions(program)
     program = rewrite(use_sparsity(program), rule, _whole)
     for storage, x in program.updates.items():
-        if x.op != "replace_rows":
+        if x.op not in ("replace_rows", "sparse_update"):
             # A copy first, where one storage goes to another: two of them may swap.
             value = keep(x) if view_of(x)[0].op == "read" else x
             x = _store(value, storage, View.whole(x.shape))

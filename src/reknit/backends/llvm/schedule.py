@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
 from reknit import ir
+from reknit.backends.llvm.blocks import in_blocks
 from reknit.backends.llvm.fusion import FUSED, MAPPED, Kernel, fuse, in_step
-from reknit.backends.llvm.views import Place, place_of, view_of
+from reknit.backends.llvm.steps import Group, Repeat, Schedule, Step
+from reknit.backends.llvm.views import place_of, view_of
 from reknit.ir import Node
 from reknit.passes.loops import Loop, find_loops
 
@@ -19,60 +20,6 @@ _PASSIVE = frozenset({"input", "csr", "read", "full", "view", "shift", "index"})
 _FILLED = frozenset({"assemble", "result"})
 #: So many levels that no kernel is kept from a better place by the order of errors and updates.
 _FAR = 1 << 30
-
-
-@dataclass(eq=False)
-class Group:
-    """The nodes of one kernel. A `product` among them comes first."""
-
-    nodes: list[Node]
-
-    @property
-    def origin(self) -> str:
-        return self.nodes[0 if self.nodes[0].op == "product" else -1].origin
-
-    def text(self) -> str:
-        operands = " x ".join(map(ir.type_text, self.nodes[0].args)) + " -> " if self.nodes[0].op == "product" else ""
-        return f"{operands}{ir.type_text(self.nodes[-1])} {' '.join(node.op for node in self.nodes)}"
-
-    def places(self) -> Iterator[Place]:
-        return (place_of(x) for node in self.nodes for x in node.args)
-
-
-@dataclass(eq=False)
-class Repeat:
-    """Kernels that run once for each time step."""
-
-    groups: list[Group]
-    layout: ir.Layout
-    forward: bool
-
-
-Step = Group | Repeat | ir.Layout
-
-
-@dataclass
-class Schedule:
-    #: These depend only on storage that the program does not write, so their results can be kept between calls.
-    settled: list[Group]
-    #: No step that can fail comes after one that writes to storage.
-    steps: list[Step]
-
-    def text(self) -> str:
-        lines = [f"if a weight has changed: {group.text()}" for group in self.settled]
-        for step in self.steps:
-            if isinstance(step, Repeat):
-                lines += [f"for each time of #{step.layout.serial}:", *(f"    {x.text()}" for x in step.groups)]
-            else:
-                lines.append(step.text() if isinstance(step, Group) else f"arrange #{step.serial}")
-        return "\n".join(lines)
-
-    def groups(self) -> Iterator[Group]:
-        return (group for step in [*self.settled, *self.steps] for group in groups_of(step))
-
-
-def groups_of(step: Step) -> list[Group]:
-    return step.groups if isinstance(step, Repeat) else [step] if isinstance(step, Group) else []
 
 
 def _settled(program: ir.Program) -> dict[Node, bool]:
@@ -178,4 +125,4 @@ def schedule(program: ir.Program) -> Schedule:
     order = _Order(program)
     steps = order.steps(None)
     settled = dict.fromkeys(step for step in steps if isinstance(step, Group) and order.settled[step.nodes[0]])
-    return Schedule(list(settled), [step for step in steps if step not in settled])
+    return Schedule(list(settled), in_blocks(program, [step for step in steps if step not in settled]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from reknit import ir
@@ -108,3 +108,8 @@ def place_of(node: Node) -> Place:
     if source.op == "shift":
         return Place(view_of(source.args[0])[0], view, source.attrs["offset"])
     return Place(source, view)
+
+
+def home(node: Node) -> Hashable:
+    """What stands for the memory that a node is kept in, or that a store writes to."""
+    return node.attrs.get("into") or node.attrs.get("storage") or node

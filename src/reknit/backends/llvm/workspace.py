@@ -11,8 +11,8 @@ from reknit import ir
 from reknit.backends.llvm.fusion import MAPPED
 from reknit.backends.llvm.library import memory, products, threads
 from reknit.backends.llvm.library.tiles import Geometry
-from reknit.backends.llvm.schedule import Group, Repeat, Schedule, Step, groups_of
-from reknit.backends.llvm.views import place_of
+from reknit.backends.llvm.steps import Blocks, Group, Repeat, Schedule, Step, groups_of
+from reknit.backends.llvm.views import home, place_of
 from reknit.codegen.module import Record
 from reknit.codegen.target import Target
 from reknit.codegen.values import F32, F64, I64, PTR, Ty
@@ -35,6 +35,7 @@ class Order(enum.Enum):
 
     TIME = enum.auto()
     USER = enum.auto()
+    RING = enum.auto()  # in order of time, but only the latest: the layout's `window`
     RANK = enum.auto()  # only those of the current time step
 
 
@@ -45,6 +46,14 @@ class Buffer:
     word: int = -1
     #: The word that points to a row of zeros, for reading before or after a sequence.
     zeros: int = -1
+
+    @property
+    def rows(self) -> ir.Dim:
+        if not (layout := self.type.layout):
+            return 1
+        if self.order is Order.RING:
+            return ir.Size.of(ir.Extent(layout, "window"))
+        return layout.batch.rows if layout.batch and self.order is Order.RANK else layout.rows
 
     @property
     def row_size(self) -> ir.Dim:
@@ -59,10 +68,6 @@ class Pool:
     word: int
     bytes: dict[int, int] = field(default_factory=dict)
     free: list[int] = field(default_factory=list)
-
-
-def _key(node: Node) -> Hashable:
-    return node.attrs.get("into") or node.attrs.get("storage") or node
 
 
 class Workspace:
@@ -84,11 +89,11 @@ class Workspace:
         for node in nodes:
             if node.op == "input":
                 self.buffers[node] = Buffer(node.type, Order.USER, self.arguments[node])
-            elif isinstance(storage := _key(node), ir.Storage) and storage not in self.storages:
+            elif isinstance(storage := home(node), ir.Storage) and storage not in self.storages:
                 self.storages[storage] = self.words(1)
                 self.buffers[storage] = Buffer(node.type, word=self.storages[storage])
             elif node.op == "assemble":
-                self.buffers[_key(node)] = Buffer(node.type)
+                self.buffers[home(node)] = Buffer(node.type)
         #: The results of each host call that are used.
         self.results: dict[Node, list[Node]] = defaultdict(list)
         for node in nodes:
@@ -96,7 +101,10 @@ class Workspace:
                 self.results[node.args[0]].append(node)
         roots = [x for x in (*program.outputs, *program.sources.values()) if isinstance(x, Node)]
         lasting = [place_of(x).holder for x in roots]
+        self.blocks = {step.layout: step for step in schedule.steps if isinstance(step, Blocks)}
         self._choose_buffers(schedule, lasting)
+        #: The word that points to room for the lengths of each computed layout.
+        self.lengths = {x: self._take((x.batch.rows,), ir.FLOAT64, fresh=True)[1] for x in program.sources if x.batch}
         self._assign_slots(schedule, lasting)
 
     def words(self, count: int) -> int:
@@ -105,7 +113,7 @@ class Workspace:
 
     def buffer(self, node: Node) -> Buffer | None:
         """Where a node is kept, or what a store writes to. None for a value that lives in registers."""
-        return self.buffers.get(_key(node))
+        return self.buffers.get(home(node))
 
     def _used(self, groups: Iterable[Group]) -> list[Buffer]:
         nodes = [x for group in groups for node in group.nodes for x in (node, *self.results.get(node, ()))]
@@ -113,27 +121,31 @@ class Workspace:
         return list(dict.fromkeys(filter(None, map(self.buffer, nodes + holders))))
 
     def _choose_buffers(self, schedule: Schedule, lasting: list[Node]) -> None:
-        spilled, crossing = set(lasting), set(map(_key, lasting))
+        spilled, crossing = set(lasting), set[Hashable]()
         for group in schedule.groups():
             inside = set(group.nodes)
             spilled.update(holder for holder, _, delay in group.places() if delay or holder not in inside)
             crossing.update(
-                _key(place.holder) for place in group.places() if place.delay or group.nodes[0].op == "host"
+                home(place.holder) for place in group.places() if place.delay or group.nodes[0].op == "host"
             )
         for group in schedule.groups():
             for node in self.results.get(group.nodes[0], group.nodes):
                 in_registers = node.op in MAPPED or node.op == "product"
-                if _key(node) not in self.buffers and (node in spilled or not in_registers):
+                if home(node) not in self.buffers and (node in spilled or not in_registers):
                     self.buffers[node] = Buffer(self._panels(node) if node.op == "panels" else node.type)
                     crossing.update([node] * (node.op == "result"))
         users: dict[Buffer, set[Step]] = defaultdict(set)
-        for step in [*schedule.settled, *schedule.steps]:
+        for step in schedule.flat():
             for buffer in self._used(groups_of(step)):
                 users[buffer].add(step)
+        blocked = {blocks.layout: set(blocks.steps) for blocks in self.blocks.values()}
+        whole = set(map(home, lasting))
         for key, buffer in self.buffers.items():
-            only = next(iter(users[buffer])) if len(users[buffer]) == 1 else None
-            if isinstance(only, Repeat) and buffer.word < 0 and key not in crossing:
-                buffer.order = Order.RANK
+            if buffer.word < 0 and key not in whole:
+                if [isinstance(step, Repeat) for step in users[buffer]] == [True] and key not in crossing:
+                    buffer.order = Order.RANK
+                elif buffer.type.layout in blocked and users[buffer] <= blocked[buffer.type.layout]:
+                    buffer.order = Order.RING
 
     def _panels(self, node: Node) -> ir.Type:
         geometry = Geometry(number_type(node.dtype), self.target)
@@ -169,12 +181,10 @@ class Workspace:
         for i, used in enumerate(steps):
             for buffer in used:
                 if buffer.word < 0:
-                    dtype, shape, layout = buffer.type
-                    rows = layout.batch if layout and buffer.order is Order.RANK else layout
-                    pools[buffer], buffer.word = self._take((rows.rows if rows else 1, *shape), dtype)
+                    pools[buffer], buffer.word = self._take((buffer.rows, *buffer.type.shape), buffer.type.dtype)
             for buffer in used:
                 if last[buffer] == i and buffer in pools and buffer not in kept:
                     pools[buffer].free.append(buffer.word)
         for place in (place for group in schedule.groups() for place in group.places() if place.delay):
-            if (delayed := self.buffers[_key(place.holder)]).zeros < 0:
+            if (delayed := self.buffers[home(place.holder)]).zeros < 0:
                 _, delayed.zeros = self._take(delayed.type.shape, delayed.type.dtype, fresh=True)

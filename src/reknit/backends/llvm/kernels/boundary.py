@@ -14,10 +14,12 @@ from reknit.backends.llvm.library.memory import ARRANGE, GROW, LAYOUT, Status
 from reknit.backends.llvm.lowering import Bounds
 from reknit.backends.llvm.workspace import Order, Pool, Workspace, number_type
 from reknit.codegen.module import Symbol
-from reknit.codegen.values import F64, I32, I64, PTR, VOID, Value
+from reknit.codegen.values import F64, I32, I64, PTR, Value, minimum
 from reknit.ir import Node
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+#: The least room for a block of time.
+_BLOCK_ROWS = 1024
 
 
 def _count(f: Code, dims: Sequence[ir.Dim]) -> Value:
@@ -48,16 +50,18 @@ def arrange(unit: Unit, layout: ir.Layout, source: Node | None) -> Symbol:
         return f.finish("batch")
     batch = f.size(layout.batch.rows)
     if source:
-        lengths = f.external("malloc", I64.pointer, 8 * batch + 8)
-        f.fail(lengths.to(I64).eq(0), Status.NO_MEMORY)
+        lengths = f.loaded(unit.workspace.lengths[layout], I64.pointer)
         for row in f.rows(layout.batch):
             lengths[row.index] = computed(row)
     else:
         lengths, count = f.argument(layout, I64)
         f.fail(count.ne(batch), Status.BAD_ARGUMENT)
     f.header.status = f.call(ARRANGE, record, lengths, batch)
-    if source:
-        f.external("free", VOID, lengths)
+    if blocks := unit.workspace.blocks.get(layout):
+        fields, size = LAYOUT.at(record), f.var(_BLOCK_ROWS)
+        for _ in f.while_(lambda: size.value < _BLOCK_ROWS + (blocks.reach + 1) * batch):
+            size.value *= 2
+        fields.window, fields.mask = minimum(fields.rows, size.value), size.value - 1
     return f.finish("sequences")
 
 

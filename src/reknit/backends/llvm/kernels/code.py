@@ -126,7 +126,9 @@ class Row:
             return self.member if layout else 0
         if order is Order.USER:
             return self.f.field(layout, "start")[self.member].to(I64) + self.time
-        return self.f.field(layout, "rank")[self.member].to(I64) if order is Order.RANK else self.index
+        if order is Order.RANK:
+            return self.f.field(layout, "rank")[self.member].to(I64)
+        return self.index & self.f.field(layout, "mask") if order is Order.RING else self.index
 
     def of(self, buffer: Buffer, delay: int = 0) -> Value:
         f, layout = self.f, buffer.type.layout

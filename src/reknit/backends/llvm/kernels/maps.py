@@ -13,7 +13,7 @@ from reknit.backends.llvm.kernels import arithmetic
 from reknit.backends.llvm.kernels.code import Row, Unit, estimate
 from reknit.backends.llvm.library.memory import Status
 from reknit.backends.llvm.library.threads import BODY
-from reknit.backends.llvm.schedule import Group
+from reknit.backends.llvm.steps import Group
 from reknit.backends.llvm.views import View, place_of
 from reknit.backends.llvm.workspace import Buffer, number_type
 from reknit.codegen.module import Symbol

@@ -130,12 +130,26 @@ def by_rows(unit: Unit, node: Node, rule: RowRule, layout: ir.Layout | None, cyc
 
 
 def in_order(unit: Unit, node: Node, rule: RowRule, layout: ir.Layout | None) -> Symbol:
-    """The step that clears the result and lets each row of `layout` add to it."""
+    """The step that lets each row of `layout` add to a storage, or to a cleared result."""
     f = unit.function(STEP)
-    clear(f, node)
+    if "into" not in node.attrs:
+        clear(f, node)
     for row in f.rows(layout):
         rule(f, node, row)
     return f.finish(node.op)
+
+
+def collect(unit: Unit, node: Node) -> tuple[Symbol, ir.Layout | None]:
+    """`take_frames`, for those frames that lie in the current block of time."""
+    f, (x, time) = unit.function(STEP), node.args
+    first, end = f.args[2:4]
+    with f.when(first.eq(0)):
+        clear(f, node)
+    for row in f.rows(node.layout):
+        for frame in _frame(f, row, time, x.layout):
+            with f.when((first <= frame.index) & (frame.index < end)):
+                f.copy(row.start(node), frame.start(x), _size(f, node.shape))
+    return f.finish("collect"), x.layout
 
 
 def step(unit: Unit, node: Node) -> tuple[Symbol, ir.Layout | None]:

@@ -11,7 +11,7 @@ from reknit.backends.llvm.kernels.maps import Map
 from reknit.backends.llvm.library import products, threads
 from reknit.backends.llvm.library.products import FILL, PRODUCT, Right
 from reknit.backends.llvm.library.tiles import Geometry
-from reknit.backends.llvm.schedule import Group
+from reknit.backends.llvm.steps import Group
 from reknit.backends.llvm.views import is_plain, place_of, runs
 from reknit.backends.llvm.workspace import Order, number_type
 from reknit.codegen.module import Symbol
@@ -78,7 +78,7 @@ def _launch(f: Code, symbol: Symbol, **fields: Any) -> None:
     f.call(symbol, PRODUCT.new(f, frame=frame, table=table, **values), scratch, count)
 
 
-def panels(unit: Unit, node: Node) -> Symbol:
+def panels(unit: Unit, node: Node) -> tuple[Symbol, ir.Layout | None]:
     f, (b,) = unit.function(STEP), node.args
     depth = _runs(b, slice(-1))
     _launch(
@@ -94,7 +94,7 @@ def panels(unit: Unit, node: Node) -> Symbol:
         **_right(f, b, False),
         panels=f.base(unit.buffer(node)),
     )
-    return f.finish("panels")
+    return f.finish("panels"), None
 
 
 def cycles_per_row(node: Node, geometry: Geometry) -> int:

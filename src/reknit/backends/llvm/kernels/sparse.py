@@ -9,11 +9,12 @@ from reknit.backends.llvm.kernels.code import STEP, Code, Row, Unit, estimate
 from reknit.backends.llvm.kernels.moves import accumulate, by_rows, in_order, valid_index
 from reknit.backends.llvm.workspace import Order, number_type
 from reknit.codegen.module import Symbol
-from reknit.codegen.values import F64, I32, I64, Value
+from reknit.codegen.values import F64, I32, I64, Value, minimum
 from reknit.ir import Node
 
 #: A stand-in for the number of entries in a row, in estimates of cost.
 _TYPICAL_ENTRIES = 8
+_CACHED_ELEMENTS = 1 << 18
 
 
 def _positions(f: Code, source: Node, row: Row) -> Iterator[tuple[Value, Value]]:
@@ -51,6 +52,10 @@ def _dot(f: Code, node: Node, row: Row) -> None:
     source, matrix = node.args
     target, weights, size = row.start(node), row.start(matrix), f.size(node.shape[1])
     f.zero(target, f.size(ir.product(node.shape)))
+    if estimate(ir.product(matrix.shape)) > _CACHED_ELEMENTS:  # ask for all rows first, so that their misses overlap
+        for _, column, _ in _entries(f, source, row, matrix.shape[0]):
+            for at in f.range(0, minimum(size + 15, 64), 16):
+                f.prefetch(weights + column * size + minimum(at, size - 1))
     for line, column, value in _entries(f, source, row, matrix.shape[0]):
         accumulate(f, target + line * size, weights + column * size, size, value)
 
@@ -90,13 +95,13 @@ def _used_columns(unit: Unit, node: Node) -> Symbol:
     return f.finish(node.op)
 
 
-OPERATIONS = frozenset({"densify", "sparse_dot", "sparse_sum", "sparse_marks", "used_columns"})
+OPERATIONS = frozenset({"densify", "sparse_dot", "sparse_sum", "sparse_update", "sparse_marks", "used_columns"})
 
 
 def step(unit: Unit, node: Node) -> tuple[Symbol, ir.Layout | None]:
     if node.op == "used_columns":
         return _used_columns(unit, node), None
-    if node.op == "sparse_sum":
+    if node.op in ("sparse_sum", "sparse_update"):
         return in_order(unit, node, _sum, node.args[1].layout), None
     if node.op == "sparse_marks":
         return in_order(unit, node, _marks, node.args[0].layout), None

@@ -31,11 +31,14 @@ GROW = Symbol("reknit_grow", I64, (I64.pointer, PTR, F64, I64.pointer, I64))
 _TABLE = I32.pointer
 #: Frames lie in order of time, and within a time step in order of `rank`: longest sequence first. So a frame's row is
 #: `offset[time] + rank[member]`; in the user's order it is `start[member] + time`. A batch has only `rows`.
+#: A ring holds `window` rows, each at `row & mask`.
 LAYOUT = Record(
     memory=PTR,
     capacity=I64,
     rows=I64,
     longest=I64,
+    window=I64,
+    mask=I64,
     length=_TABLE,
     rank=_TABLE,
     start=_TABLE,
