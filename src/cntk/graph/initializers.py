@@ -24,7 +24,6 @@ _KINDS: dict[str, tuple[str, Callable[[int, int], float]]] = {
     "he_normal": ("normal", lambda fan_in, fan_out: math.sqrt(2 / fan_in)),
     "truncated_normal": ("truncated", lambda fan_in, fan_out: 1.0),
 }
-_BLOCK = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,8 @@ class Initializer:
     def __post_init__(self) -> None:
         if self.kind not in (*_KINDS, "bilinear"):
             raise ValueError(f"there is no initializer '{self.kind}'")
-        if not self.scale > 0:
-            raise ValueError(f"the scale of an initializer must be positive, not {self.scale}")
+        if not 0 < self.scale < math.inf:
+            raise ValueError(f"the scale of an initializer must be positive and finite, not {self.scale}")
 
     def seeded(self) -> Initializer:
         """This recipe with a seed: its own, or else the process's next."""
@@ -58,16 +57,15 @@ class Initializer:
         if self.kind == "bilinear":
             array[...] = self._bilinear(array.shape)
         elif array.size:
+            from cntk.graph import mersenne  # slow to import
+
             distribution, spread = _KINDS[self.kind]
-            width = array.dtype.type(spread(*self._fans(array.shape))) * array.dtype.type(self.scale)
+            width = float(array.dtype.type(spread(*self._fans(array.shape))) * array.dtype.type(self.scale))
             seed = (self.seeded().seed or 0) % 2**64
             if distribution == "uniform":
-                from cntk.graph.mersenne import fill_uniform  # slow to import
-
-                fill_uniform(array, float(width), seed)
+                mersenne.fill_uniform(array, width, seed)
             else:
-                _fill_normal(array.reshape(-1), seed, truncated=distribution == "truncated")
-                array *= width
+                mersenne.fill_normal(array, width, seed, 2 * width if distribution == "truncated" else math.inf)
 
     def _fans(self, shape: tuple[int, ...]) -> tuple[int, int]:
         filter_rank = self.filter_rank or 0
@@ -83,12 +81,3 @@ class Initializer:
             raise ValueError(f"a bilinear kernel needs the shape (channels, channels, *{self.kernel}), not {shape}")
         height, width = (1 - abs(np.arange(n) - (n - 1) / 2) / ((n + 1) // 2) for n in self.kernel)
         return np.asarray(np.multiply.outer(np.eye(shape[0]), np.outer(height, width)))
-
-
-def _fill_normal(flat: ir.Array, seed: int, truncated: bool) -> None:
-    generator = np.random.Generator(np.random.Philox(seed))
-    for start in range(0, flat.size, _BLOCK):
-        block = flat[start : start + _BLOCK]
-        generator.standard_normal(dtype=flat.dtype, out=block)
-        while truncated and (outside := np.flatnonzero(abs(block) > 2)).size:
-            block[outside] = generator.standard_normal(outside.size)

@@ -59,7 +59,7 @@ class Node:
 
     @functools.cached_property
     def draws(self) -> ir.Storage:
-        """The number of calls in which this node has drawn random numbers."""
+        """How far this node has come in its random numbers: in calls or, if it draws those of CNTK, in numbers."""
         return ir.Storage((), ir.FLOAT64)
 
     @property

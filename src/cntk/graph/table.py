@@ -34,6 +34,9 @@ class Context(Protocol):
     def align(self, x: ir.Node, layout: ir.Layout | None) -> ir.Node:
         """`x` on a layout with the same lengths, which the call checks. What broadcasts to it stays as it is."""
 
+    def count_draws(self, node: Node, more: int) -> ir.Node:
+        """The node's count of draws before this call, which adds `more` to it."""
+
     def random(self, node: Node, type: ir.Type, draw: int = 0) -> ir.Node:
         """Uniform numbers in (0, 1), new in each call, and independent for each `draw`."""
 

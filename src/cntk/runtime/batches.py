@@ -103,12 +103,22 @@ def equal_lengths(count: int, length: int) -> ir.Array:
     return np.full(count, length, np.int64)
 
 
+class Sequences(list[Any]):
+    """Scripts for CNTK pass its results to NumPy, which in its day made an array of objects of unequal sequences."""
+
+    __slots__ = ()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> ir.Array:
+        ragged = len({x.shape for x in self}) > 1
+        return np.asarray(np.fromiter(self, object) if ragged else list(self), dtype)
+
+
 def split(rows: Any, lengths: ir.Array, scale: int = 1) -> list[Any]:
     """One slice for each sequence, whose frames take `scale` rows each."""
     if len(lengths) == 1:
         return [rows]
     ends = itertools.accumulate(lengths.tolist(), initial=0)
-    return [rows[start * scale : end * scale] for start, end in itertools.pairwise(ends)]
+    return Sequences([rows[start * scale : end * scale] for start, end in itertools.pairwise(ends)])
 
 
 def present(batch: Batch, as_sparse: bool = False) -> Any:

@@ -49,6 +49,9 @@ class Lowering:
         self.shared: dict[Any, Any] = {}
         self.updates: dict[ir.Storage, ir.Node] = {}
         self.calls_user_code = False
+        #: Values that nobody asked for, but whose computation the user can observe.
+        self.effects: list[ir.Node] = []
+        self._user_operands: list[ir.Node] = []
         self._values: dict[Variable, ir.Node] = {}
         self._layouts: dict[Axes, ir.Layout | None] = {(): None}
         self._cycle: Collection[Variable] = ()
@@ -100,7 +103,10 @@ class Lowering:
         for variable, seed in seeds.items():
             root = self.value(variable)
             merged[root] = merged[root] + seed if root in merged else seed
-        return gradients(merged, [self.value(x) for x in wrt])
+        # As in CNTK, a user function's `backward` runs whenever an operand needs a gradient: many are there to look.
+        found = gradients(merged, [*map(self.value, wrt), *self._user_operands])
+        self.effects += found[len(wrt) :]
+        return found[: len(wrt)]
 
     # The context of operations
 
@@ -117,9 +123,13 @@ class Lowering:
     def align(self, x: ir.Node, layout: ir.Layout | None) -> ir.Node:
         return layouts.align(x, layout)
 
-    def random(self, node: Node, type: ir.Type, draw: int = 0) -> ir.Node:
+    def count_draws(self, node: Node, more: int) -> ir.Node:
         count = self._read(node.draws)
-        self.updates[node.draws] = count + 1
+        self.updates[node.draws] = count + more
+        return count
+
+    def random(self, node: Node, type: ir.Type, draw: int = 0) -> ir.Node:
+        count = self.count_draws(node, 1)
         digest = hashlib.blake2b(f"{int(node.attributes.get('rngSeed', 0))} {draw}".encode(), digest_size=6).digest()
         key, size = int.from_bytes(digest), ir.product(type.shape)
         if type.layout or isinstance(size, ir.Size):
@@ -184,6 +194,7 @@ class Lowering:
         operands = self._aligned(node.inputs)
         if isinstance(node, UserNode):
             self.calls_user_code = True
+            self._user_operands += [x for variable, x in zip(node.inputs, operands) if variable.needs_gradient]
             return host.lower(self, node, operands, looped=any(x in self._cycle for x in node.outputs))
         assert isinstance(node, Primitive)
         if node.operation.cast:

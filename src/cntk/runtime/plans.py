@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from cntk.graph import Variable
-from cntk.runtime import host
+from cntk.runtime import host, sparse
 from cntk.runtime.batches import Batch, present, split
 from cntk.runtime.lowering import Lowering
 from cntk.runtime.memory import Memory
 from reknit import ir
 from reknit.backends import compile_program
+from reknit.passes.gradients import touched_rows
 
 
 class Fetch(NamedTuple):
@@ -36,6 +37,7 @@ class Plan:
         self._outputs += [(x.node or cx.value(x.variable)) if isinstance(x, Fetch) else x for x in requests]
         answers = {i: self._answer(x, i) for i, x in enumerate(requests) if isinstance(x, Fetch)}
         self._answers = [(i, answer) for i, answer in answers.items() if answer]
+        self._outputs += cx.effects
         self._count = len(requests)
         self.schema, state = cx.delays.state() if effects else ((), None)
         self.state_dtype = state.dtype if state else ir.FLOAT32
@@ -53,6 +55,7 @@ class Plan:
         assert isinstance(node, ir.Node)
         layout, as_sparse = node.layout, fetch.variable.is_sparse and fetch.node is None
         plain = not (fetch.packed or as_sparse or dtype is np.float16)
+        sparse_gradient = fetch.packed and fetch.node and fetch.variable.is_parameter and touched_rows(node)
         if plain and not (layout and layout.batch):
             return None
         given = layout in self._inputs
@@ -67,6 +70,8 @@ class Plan:
             lengths = None if slot is None else (arguments if given else results)[slot]
             count = len(rows if lengths is None else lengths) if layout else None
             batch = Batch(rows, rows.shape[bool(layout) :], count, lengths)
+            if sparse_gradient:  # as in CNTK
+                return batch._replace(rows=sparse.from_dense(rows))
             return batch if fetch.packed else present(batch, as_sparse)
 
         return answer
@@ -82,7 +87,7 @@ class Plan:
             results = self._run(arguments)
         if self.schema:
             memory.store(self.schema, results.pop())
-        if self._answers:
+        if self._answers or self._calls_user_code:
             for index, answer in self._answers:
                 results[index] = answer(results, arguments)
             del results[self._count :]

@@ -55,7 +55,7 @@ def _dense_batch(shape: tuple[int, ...], dtype: ir.DType) -> Shortcut:
 
 def _dense_sequences(shape: tuple[int, ...], dtype: ir.DType) -> Shortcut:
     def shortcut(data: Any) -> Any:
-        if type(data) is list:
+        if isinstance(data, list):
             if len(data) != 1:
                 return several(data)
             data = data[0]

@@ -38,6 +38,12 @@ def stack(matrices: Sequence[Any], width: int) -> tuple[ir.Csr, ir.Array]:
     return ir.Csr(indices(starts), indices(np.concatenate(columns)), np.concatenate(values)), counts
 
 
+def from_dense(sample: ir.Array) -> ir.Csr:
+    """One sample as one row."""
+    columns = np.flatnonzero(sample)
+    return ir.Csr(np.array([0, len(columns)], INDEX), indices(columns), sample.ravel()[columns])
+
+
 def to_matrix(rows: ir.Csr | ir.Array, width: int) -> Any:
     """A `csr_matrix` with a copy of the rows."""
     import scipy.sparse

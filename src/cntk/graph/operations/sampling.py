@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cntk.graph.nodes import Node
-from cntk.graph.operations.common import at_most, less, no_axes, numbering, total
+from cntk.graph.operations.common import at_most, less, no_axes, total
 from cntk.graph.operations.elementwise import new_dtype
 from cntk.graph.operations.indexing import largest
 from cntk.graph.table import Context, define
@@ -100,12 +100,17 @@ def _probabilities(node: Node, weights: ir.Node) -> ir.Node:
     return weights / ir.check(total(weights), enough, f"{node.label}: too few classes have a positive weight")
 
 
-def _pick(weights: ir.Node, uniform: ir.Node) -> ir.Node:
-    """For each row of `uniform` (n, 1), a column drawn in proportion to `weights`, which are (n, k) or (1, k)."""
-    columns = weights.shape[1]
-    sums = ir.dot(weights, at_most(numbering((columns, 1), ir.FLOAT64), ir.iota(columns, ir.FLOAT64)))
-    passed = at_most(sums, uniform * ir.slice_axis(sums, 1, columns - 1, 1))
-    return ir.reshape(ir.reduce("sum", passed, [1]), uniform.shape[:1])
+def _picker(seed: int, count: int) -> Callable[[ir.Array, ir.Array], list[ir.Array]]:
+    """Draws the classes that CNTK does, given their chances and the number of earlier draws."""
+    from cntk.graph.mersenne import Stream  # slow to import
+
+    stream = Stream(seed % 2**64)
+
+    def pick(chances: ir.Array, drawn: ir.Array) -> list[ir.Array]:
+        sums = chances.cumsum()
+        return [sums.searchsorted(stream.read(int(drawn), count) * sums[-1]).astype(np.float64)]
+
+    return pick
 
 
 _SAMPLING = ["numSamples", "allowDuplicates", "rngSeed"]
@@ -124,12 +129,8 @@ def _sample(cx: Context, node: Node, weights: ir.Node) -> ir.Node:
         raise ValueError("the number of classes must be fixed")
     chances = ir.reshape(_probabilities(node, weights), (classes,))
     if node.attributes["allowDuplicates"]:
-        # First a row of a square table of the classes, and then a class in it, so that no draw looks at them all.
-        side = math.isqrt(classes - 1) + 1
-        table = ir.reshape(ir.pad(chances, [0], [side * side]), (side, side))
-        first, second = (cx.random(node, ir.Type(ir.FLOAT64, (count, 1)), draw) for draw in range(2))
-        rows = _pick(ir.reshape(ir.reduce("sum", table, [1]), (1, side)), first)
-        drawn = rows * side + _pick(ir.take(table, rows), second)
+        pick = _picker(int(node.attributes["rngSeed"]), count)
+        drawn = ir.host_call(pick, [chances, cx.count_draws(node, count)], [ir.Type(ir.FLOAT64, (count,))])[0]
     else:  # the first classes to arrive, in a race with exponential times
         drawn = largest(chances / _minus_log(cx.random(node, chances.type)), count)
     return ir.one_hot(ir.cast(drawn, weights.dtype), classes, sparse=True)
