@@ -180,6 +180,8 @@ class Program:
     updates: dict[Storage, Node] = field(default_factory=dict)
     #: Where a pass has replaced the source of a layout.
     sources: dict[Layout, Node] = field(default_factory=dict)
+    #: The indices of outputs that are seldom looked at. A device may give an array-like that is fetched only if used.
+    deferred: tuple[int, ...] = ()
 
     def source(self, layout: Layout) -> Node | None:
         return self.sources.get(layout, layout.source)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import scipy.sparse
 
 from reknit import ir
 from reknit.backends import executable
-from reknit.backends.numpy.rules import RULES, Axes
+from reknit.backends.numpy.axes import Axes
+from reknit.backends.numpy.rules import RULES
 from reknit.ir import Array, Node
 from reknit.passes.loops import Loop, find_loops
 
@@ -21,22 +22,25 @@ class Compiled:
         self.steps = find_loops(program.roots(), program.needs)
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
-        call = _Call(self.program)
+        call = Call(self.program)
         for target, argument in zip(self.program.inputs, arguments, strict=True):
             call.feed(target, argument)
-        with np.errstate(all="ignore"):
-            for step in self.steps:
-                if isinstance(step, Loop):
-                    call.run_loop(step)
-                elif step not in call.values:
-                    call.values[step] = call.compute(step, [call.values[x] for x in step.args])
+        call.run(self.steps)
         results = [call.fetch(x) for x in self.program.outputs]
         for storage, value in [(storage, call.fetch(x)) for storage, x in self.program.updates.items()]:
             storage.write(value)
         return results
 
 
-class _Call(Axes):
+def check_sparse(node: Node, argument: ir.Csr) -> None:
+    starts, columns, _ = argument
+    ordered = starts[0] == 0 and (np.diff(starts) >= 0).all() and starts[-1] <= len(columns)
+    used = columns[: starts[-1]]
+    if not (ordered and ((used >= 0) & (used < node.shape[0])).all()):
+        raise ValueError(executable.bad_sparse(node))
+
+
+class Call(Axes):
     """The values of one run."""
 
     def __init__(self, program: ir.Program) -> None:
@@ -59,11 +63,8 @@ class _Call(Axes):
             self.known[target] = argument if target.batch else np.ones(argument, np.int64)
             return
         if target.op == "sparse_input":
+            check_sparse(target, argument)
             starts, columns, values = argument
-            ordered = starts[0] == 0 and (np.diff(starts) >= 0).all() and starts[-1] <= len(columns)
-            used = columns[: starts[-1]]
-            if not (ordered and ((used >= 0) & (used < target.shape[0])).all()):
-                raise ValueError(executable.bad_sparse(target))
             argument = scipy.sparse.csr_array((values, columns, starts), (len(starts) - 1, *target.shape)).toarray()
         self.values[target] = self.padded(argument, target.type)
 
@@ -72,11 +73,20 @@ class _Call(Axes):
             return self.lengths(x).copy() if x.batch else len(self.lengths(x))
         return self.values[x][self.mask(x.layout)] if x.layout else self.values[x][0, 0, ...].copy()
 
-    def padded(self, rows: Array, type: ir.Type) -> Array:
-        result = np.zeros(self.full_shape(type), type.dtype)
-        mask = self.mask(type.layout)
-        result[mask] = rows.reshape(mask.sum(), *result.shape[2:])
+    def padded(self, rows: Array, type: ir.Type, room: tuple[int, ...] | None = None) -> Array:
+        """The rows in an array of zeros, which has the full shape of `type` or else the larger shape `room`."""
+        shape, mask = self.full_shape(type), self.mask(type.layout)
+        result = np.zeros(room or shape, type.dtype)
+        result[tuple(map(slice, shape))][mask] = np.reshape(rows, (mask.sum(), *shape[2:]))
         return result
+
+    @np.errstate(all="ignore")
+    def run(self, steps: Iterable[Node | Loop]) -> None:
+        for step in steps:
+            if isinstance(step, Loop):
+                self.run_loop(step)
+            elif step not in self.values:
+                self.values[step] = self.compute(step, [self.values[x] for x in step.args])
 
     def compute(self, node: Node, args: list[Any]) -> Any:
         if node.op == "host":

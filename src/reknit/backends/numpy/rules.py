@@ -1,8 +1,8 @@
-"""What each primitive means. Every value is an array (batch, time, *shape), with size 1 for an axis that it lacks."""
+"""What each primitive means, on padded arrays. The rules that compute with `axes.xp` serve the XLA backend too."""
 
 from __future__ import annotations
 
-import abc
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,88 +11,69 @@ import scipy.special
 
 from reknit import ir
 from reknit.backends import executable
+from reknit.backends.numpy.axes import Axes, with_rank
 from reknit.ir import Array, Node
-from reknit.passes.loops import Loop
+
+_NAMES = {
+    "copy": "asarray",
+    "neg": "negative",
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "select": "where",
+}
 
 
-class Axes(abc.ABC):
-    """The run-time sizes. Inside a loop, its layout has the single frame `time`."""
-
-    loop: Loop | None = None
-    time = 0
-
-    @abc.abstractmethod
-    def lengths(self, layout: ir.Layout) -> Array:
-        """The length of each sequence; ones for a batch."""
-
-    def mask(self, layout: ir.Layout | None) -> Array:
-        """(batch, time): whether a row is real, not padding."""
-        if layout is None:
-            return np.ones((1, 1), bool)
-        lengths = self.lengths(layout)[:, None]
-        if self.loop and layout is self.loop.layout:
-            return self.time < lengths
-        return np.arange(lengths.max(initial=0) if layout.batch else 1) < lengths
-
-    def size(self, dim: ir.Dim) -> int:
-        def extent(x: ir.Extent) -> Any:
-            return self.lengths(x.layout).sum() if x.kind == "rows" else self.lengths(x.layout).max(initial=0)
-
-        return int(ir.evaluate(dim, extent))
-
-    def shape(self, shape: ir.Shape) -> tuple[int, ...]:
-        return tuple(map(self.size, shape))
-
-    def full_shape(self, type: ir.Type) -> tuple[int, ...]:
-        return self.mask(type.layout).shape + self.shape(type.shape)
-
-    def masked(self, x: Array, layout: ir.Layout | None, fill: float = 0) -> Array:
-        """`x` on `layout`, with `fill` in the padding."""
-        return np.where(_with_rank(self.mask(layout), x.ndim, trailing=True), x, x.dtype.type(fill))
+def _elementwise(axes: Axes, node: Node, *args: Array) -> Any:
+    return getattr(axes.xp, _NAMES.get(node.op, node.op))(*(with_rank(x, 2 + len(node.shape)) for x in args))
 
 
-def _with_rank(x: Array, rank: int, trailing: bool = False) -> Array:
-    ones = (1,) * (rank - x.ndim)
-    return x.reshape(x.shape + ones if trailing else x.shape[:2] + ones + x.shape[2:])
-
-
-def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda axes, node, *args: function(*(_with_rank(x, 2 + len(node.shape)) for x in args))
+def require(axes: Axes, check: Node, ok: Array) -> None:
+    ok = axes.cleared(ok, check.args[1].shape, 1)
+    axes.require(axes.masked(ok, check.layout, 1).all(), check.attrs["message"])
 
 
 def _check(axes: Axes, node: Node, x: Array, ok: Array) -> Array:
-    if not axes.masked(ok, node.layout, 1).all():
-        raise ValueError(node.attrs["message"])
-    return _with_rank(x, 2 + len(node.shape))
+    require(axes, node, ok)
+    return with_rank(x, 2 + len(node.shape))
 
 
-def _hash(x: Array) -> Array:
+def _hash(x: Any) -> Any:
     first, second = map(np.uint32, executable.HASH_MULTIPLIERS)
     x = (x ^ (x >> 16)) * first
     x = (x ^ (x >> 15)) * second
-    return np.asarray(x ^ (x >> 16))
+    return x ^ (x >> 16)
 
 
-def _random(axes: Axes, node: Node, key: Array, start: Array) -> Array:
-    batch, time, *shape = axes.full_shape(node.type)
-    high, low = (np.full((1, 1, 1), word, np.uint32) for word in divmod(int(key.item()), 2**32))
-    member, frame, element = np.ix_(*(np.arange(n, dtype=np.uint32) for n in (batch, time, int(np.prod(shape)))))
-    row = _hash(_hash(_hash(_hash(low) + high) + member) + frame)
-    bits = _hash(_hash(row + element + np.uint32(int(start.item()) % 2**32)) ^ row) >> 9
-    return ((bits + 0.5) / 2**23).reshape(batch, time, *shape)
+def _random(axes: Axes, node: Node, key: Array, start: Array) -> Any:
+    high, low, first = (x.astype(np.int64).astype(np.uint32) for x in (key / 2**32, key, start))
+    member, frame = (axes.xp.arange(n, dtype=np.uint32) for n in axes.rows(node.layout))
+    row = _hash(_hash(_hash(_hash(low) + high) + member[:, None]) + frame)[..., None]
+    bits = _hash(_hash(row + axes.flat_index(node.shape).ravel().astype(np.uint32) + first) ^ row) >> 9
+    return ((bits.astype(node.dtype) + 0.5) / 2**23).reshape(axes.full_shape(node.type))
 
 
-def _grid(axes: Axes, node: Node, inner: tuple[int, ...], outer: tuple[int, ...]) -> tuple[Any, ...]:
-    starts = axes.shape(node.attrs["starts"])
-    grid = [start + step * np.arange(n) for start, step, n in zip(starts, node.attrs["steps"], inner)]
-    if any(((index < 0) | (index >= n)).any() for index, n in zip(grid, outer)):
-        raise ValueError(executable.BAD_SLICE)
-    return slice(None), slice(None), *np.ix_(*grid)
+def check_grid(axes: Axes, node: Node) -> None:
+    """Whether a slice or a padding lies inside the larger of its operand and its result."""
+    inner, outer = (node, *node.args) if node.op == "slice" else (*node.args, node)
+    spans = zip(axes.shape(node.attrs["starts"]), node.attrs["steps"], axes.shape(inner.shape), axes.shape(outer.shape))
+    inside = (0 <= start < size and 0 <= start + (n - 1) * step < size for start, step, n, size in spans if n)
+    axes.require(all(inside), executable.BAD_SLICE)
+
+
+def _grid(axes: Axes, node: Node, inner: tuple[int, ...]) -> tuple[Any, ...]:
+    check_grid(axes, node)
+    spans = zip(axes.shape(node.attrs["starts"]), node.attrs["steps"], inner)
+    return slice(None), slice(None), *np.ix_(*(start + step * np.arange(n) for start, step, n in spans))
 
 
 def _pad(axes: Axes, node: Node, x: Array) -> Array:
     result = np.full(axes.full_shape(node.type), node.attrs["fill"], node.dtype)
-    result[_grid(axes, node, x.shape[2:], result.shape[2:])] = x
+    result[_grid(axes, node, x.shape[2:])] = x
     return result
 
 
@@ -155,29 +136,27 @@ def _conv_kernel(axes: Axes, node: Node, x: Array, y: Array) -> Array:
     return kernel
 
 
-def _lookup(index: Array, size: Any, table: Array, rank: int) -> tuple[tuple[Array, ...], Array]:
+def _lookup(axes: Axes, index: Array, size: Any, table: Array, rank: int) -> tuple[tuple[Array, ...], Array]:
     """Where `index` points along the axis of `table` that follows its `rank` dynamic ones, and whether it does."""
     valid = (index >= 0) & (index < size)
     outer = [
-        np.arange(n).reshape([-1 if i == axis else 1 for i in range(index.ndim)])
+        axes.xp.arange(n).reshape([-1 if i == axis else 1 for i in range(index.ndim)]) if n > 1 else 0
         for axis, n in enumerate(table.shape[:rank])
     ]
-    *places, valid = np.broadcast_arrays(*outer, np.where(valid, index, 0).astype(np.int64), valid)
-    return tuple(place[valid] for place in places), valid
+    places = (*outer, axes.xp.where(valid, index, 0).astype(np.int64))
+    return places, with_rank(valid, valid.ndim + table.ndim - rank - 1, trailing=True)
 
 
-def _gather(axes: Axes, node: Node, table: Array, index: Array, size: Any, rank: int) -> Array:
-    result = np.zeros(axes.full_shape(node.type), node.dtype)
-    places, valid = _lookup(np.broadcast_to(index, result.shape[: index.ndim]), size, table, rank)
-    result[valid] = table[places]
-    return result
+def _gather(axes: Axes, node: Node, table: Array, index: Array, size: Any, rank: int) -> Any:
+    places, valid = _lookup(axes, index, size, table, rank)
+    return axes.xp.where(valid, table[places], 0) if table.size else 0
 
 
-def _scatter(axes: Axes, node: Node, x: Array, index: Array, size: Any, rank: int) -> Array:
-    table = np.zeros(axes.full_shape(node.type), node.dtype)
-    places, valid = _lookup(axes.masked(index, node.args[0].layout, -1), size, table, rank)
-    np.add.at(table, places, x[valid])
-    return table
+def _scatter(axes: Axes, node: Node, x: Array, index: Array, size: Any, rank: int) -> Any:
+    table = axes.xp.zeros(axes.full_shape(node.type), node.dtype)
+    index = axes.masked(axes.cleared(index, node.args[1].shape, -1), node.args[0].layout, -1)
+    places, valid = _lookup(axes, index, size, table, rank)
+    return axes.add_at(table, places, axes.xp.where(valid, x, 0)) if table.size else table
 
 
 def _lengths_of(axes: Axes, node: Node) -> Array:
@@ -185,82 +164,78 @@ def _lengths_of(axes: Axes, node: Node) -> Array:
     return axes.lengths(node.layout)[:, None]
 
 
-def _times(axes: Axes, node: Node) -> Array:
-    return np.arange(axes.mask(node.layout).shape[1])[None]
-
-
-_REDUCERS: dict[str, Any] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+def _times(axes: Axes, node: Node) -> Any:
+    return axes.xp.arange(axes.rows(node.layout)[1])[None]
 
 
 def _reduce(axes: Axes, node: Node, x: Array) -> Any:
-    identity = executable.IDENTITIES[node.attrs["kind"]]
+    (operand,), kind = node.args, node.attrs["kind"]
+    identity = executable.IDENTITIES[kind]
     if node.op == "reduce_rows":
-        x = axes.masked(x, node.args[0].layout, identity)
+        x = axes.masked(x, operand.layout, identity)
+    x = axes.cleared(x, operand.shape, identity, [axis for axis, n in enumerate(node.shape) if n == 1])
     over = tuple(axis for axis, n in enumerate(axes.full_shape(node.type)) if n == 1)
-    return _REDUCERS[node.attrs["kind"]].reduce(x, over, keepdims=True, initial=identity)
+    return getattr(axes.xp, kind)(x, over, keepdims=True, initial=identity)
 
 
 def _dot(axes: Axes, node: Node, a: Array, b: Array) -> Any:
-    rows = ir.joint_layout(x.layout for x in node.args)
+    left, right = node.args
+    a, b = axes.cleared(a, left.shape, along=[1]), axes.cleared(b, right.shape, along=[0])
+    rows = ir.joint_layout([left.layout, right.layout])
     if rows is node.layout:
-        return a @ b if node.args[1].layout else np.tensordot(a, b[0, 0], 1)
+        return a @ b if right.layout else axes.xp.tensordot(a, b[0, 0], 1)
     a, b = axes.masked(a, rows), axes.masked(b, rows)
-    return (a @ b).sum(axis=1, keepdims=True) if node.layout else np.tensordot(a, b, ([0, 1, 3], [0, 1, 2]))
+    if not node.layout:
+        return axes.xp.tensordot(a, b, ([0, 1, 3], [0, 1, 2]))
+    members, depth = len(a), math.prod(b.shape[1:3])
+    return a.swapaxes(1, 2).reshape(members, 1, a.shape[2], depth) @ b.reshape(members, 1, depth, b.shape[3])
+
+
+def _touched(axes: Axes, node: Node, x: Array) -> Any:
+    (operand,) = node.args
+    return axes.masked(axes.cleared(x, operand.shape), operand.layout).any(axis=(0, 1, 2))[:, None]
 
 
 def _pack(axes: Axes, node: Node, x: Array) -> Array:
     assert node.layout
     rows = axes.size(node.layout.extent)
-    x = x[:, 0, :rows]
-    x = np.pad(x, [(0, 0), (0, rows - x.shape[1])] + [(0, 0)] * len(node.shape))
+    x = axes.cleared(x, node.args[0].shape, along=[0])[:, 0, :rows]
+    x = axes.xp.pad(x, [(0, 0), (0, rows - x.shape[1])] + [(0, 0)] * len(node.shape))
     return x if node.layout.batch else x.swapaxes(0, 1)
 
 
-def _unpack(axes: Axes, node: Node, x: Array) -> Array:
+def _unpack(axes: Axes, node: Node, x: Array) -> Any:
     return axes.masked(x, node.args[0].layout)[:, None] if node.layout else x.swapaxes(0, 1)[None]
 
 
-def _position(axes: Axes, node: Node) -> Array:
+def _position(axes: Axes, node: Node) -> Any:
     assert node.layout
-    return _times(axes, node) if node.layout.batch else np.arange(axes.size(node.layout.rows))[:, None]
+    return _times(axes, node) if node.layout.batch else axes.xp.arange(axes.size(node.layout.rows))[:, None]
 
-
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "copy": np.asarray,
-    "neg": np.negative,
-    "sigmoid": scipy.special.expit,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "select": np.where,
-}
 
 RULES: dict[str, Callable[..., Any]] = {
-    **{op: _elementwise(_FUNCTIONS.get(op) or getattr(np, op)) for op in ir.ELEMENTWISE - {"check"}},
+    **dict.fromkeys(ir.ELEMENTWISE, _elementwise),
+    "sigmoid": lambda axes, node, x: scipy.special.expit(x),
     "check": _check,
     "full": lambda axes, node: node.attrs["value"],
     "read": lambda axes, node: node.attrs["storage"].read(),
-    "iota": lambda axes, node: np.arange(axes.size(node.shape[0])),
-    "size": lambda axes, node: axes.size(node.attrs["size"]),
+    "iota": lambda axes, node: axes.xp.arange(axes.size(node.shape[0])),
+    "size": lambda axes, node: axes.real_size(node.attrs["size"]),
     "position": _position,
     "lengths": lambda axes, node: axes.lengths(next(node.attrs["size"].layouts()))[:, None],
     "random": _random,
     "custom": lambda axes, node, value, *inputs: value,
     "reshape": lambda axes, node, x: x.reshape(axes.full_shape(node.type)),
     "transpose": lambda axes, node, x: x.transpose(0, 1, *(2 + axis for axis in node.attrs["order"])),
-    "slice": lambda axes, node, x: x[_grid(axes, node, axes.shape(node.shape), x.shape[2:])],
+    "slice": lambda axes, node, x: x[_grid(axes, node, axes.shape(node.shape))],
     "pad": _pad,
-    "concat": lambda axes, node, *parts: np.concatenate(parts, 2 + node.attrs["axis"]),
+    "concat": lambda axes, node, *parts: axes.xp.concatenate(parts, 2 + node.attrs["axis"]),
     "windows": _windows,
     "overlap_add": _overlap_add,
-    "take": lambda axes, node, table, index: _gather(axes, node, table, index, table.shape[2], 2),
-    "put": lambda axes, node, x, index: _scatter(axes, node, x, index, axes.size(node.shape[0]), 2),
-    "one_hot": lambda axes, node, index: np.floor(index)[..., None] == np.arange(axes.size(node.shape[-1])),
-    "touched": lambda axes, node, x: axes.masked(x, node.args[0].layout).any(axis=(0, 1, 2))[:, None],
+    "take": lambda axes, node, table, index: _gather(axes, node, table, index, axes.real_size(node.args[0].shape[0]), 2),
+    "put": lambda axes, node, x, index: _scatter(axes, node, x, index, axes.real_size(node.shape[0]), 2),
+    "one_hot": lambda axes, node, index: axes.xp.floor(index)[..., None] == axes.flat_index(node.shape[-1:]),
+    "touched": _touched,
     "reduce": _reduce,
     "reduce_rows": _reduce,
     "dot": _dot,
