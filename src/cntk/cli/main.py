@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NamedTuple
 
+from cntk import workers
+
 
 class Subcommand(NamedTuple):
     module: str  # it has a `run(arguments)`, and is imported only when chosen
@@ -19,6 +21,26 @@ SUBCOMMANDS = {
         "[run] configFile=FILE[+FILE...] [name=value ...]",
         "Run the commands of a config file. Later settings override earlier ones, as in\n"
         "    cntk configFile=my.cntk command=Train 'Train=[SGD=[maxEpochs=3]]'",
+    ),
+    "show": Subcommand(
+        "cntk.cli.show",
+        "show MODEL [-o DRAWING.svg] [--unfold]",
+        "List a model's inputs, layers, shapes and parameter counts, or draw it.",
+    ),
+    "predict": Subcommand(
+        "cntk.cli.predict",
+        "predict MODEL DATA [-o RESULT] [--outputs NODE ...] [--fields INPUT=FIELD ...]",
+        "Evaluate a model on CTF text or a .npy array.",
+    ),
+    "export-c": Subcommand(
+        "cntk.capi.export_command",
+        "export-c MODEL_OR_CONFIG [name=value ...] -o DIR [--loss LOSS] [--learner LEARNER] [--help for more]",
+        "Write a model as a C library that evaluates, trains and saves without Python.",
+    ),
+    "build-c": Subcommand(
+        "cntk.capi.build_command",
+        "build-c -o DIR [--cc COMPILER]",
+        "Build libcntk, with which C programs load and compose models at run time.",
     ),
 }
 #: What bad settings, data and files raise. Anything else is a fault of ours, and keeps its traceback.
@@ -52,6 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         importlib.import_module(SUBCOMMANDS[first].module).run(arguments)
     except USER_ERRORS as error:
         print(f"\nEXCEPTION occurred: {error}", file=sys.stderr)
+        workers.abort()
         return 1
     except KeyboardInterrupt:
         print("\nInterrupted.", file=sys.stderr)

@@ -10,12 +10,14 @@ from typing import Any
 from cntk import graph, learners
 from cntk.cli.log import Log
 from cntk.cli.networks import operation, vertices
+from cntk.cli.parallel import ParallelTrain
 from cntk.cli.reader import Minibatch
 from cntk.cli.settings import Settings
 from cntk.graph import Parameter, Variable
 from cntk.learners import learning_parameter_schedule_per_sample as per_sample
 from cntk.script.network import Network
-from cntk.train import Trainer
+from cntk.train.distributed.learner import local_state
+from cntk.train.trainer import AnyLearner, Trainer
 
 _UPDATES = ("none", "normal", "simple", "adagrad", "rmsProp", "fsAdagrad")
 _SUMMED = ("CrossEntropyWithSoftmax", "CrossEntropy", "SquareError", "Logistic")
@@ -25,7 +27,7 @@ _RMSPROP = {"rms_gamma": 0.99, "rms_wgt_inc": 1.2, "rms_wgt_dec": 0.75, "rms_wgt
 class _Trainer(Trainer):
     """Scales momentum, clipping and regularization by the samples of the `counted` inputs, if there are any."""
 
-    def __init__(self, criteria: Sequence[Variable], rules: list[learners.Learner], counted: list[Variable]) -> None:
+    def __init__(self, criteria: Sequence[Variable], rules: list[AnyLearner], counted: list[Variable]) -> None:
         self._counted = counted
         super().__init__(None, criteria, rules)
 
@@ -71,21 +73,42 @@ class Optimizer:
         self._groups: dict[tuple[float, bool], list[Parameter]] = defaultdict(list)
         for parameter in self.parameters:
             self._groups[network.rate_multipliers.get(parameter, 1), parameter not in unpenalized].append(parameter)
-        self._momentum = momentum
+        self._momentum, self._parallel, self._bits = momentum, ParallelTrain(config), 0
         self.reset()
 
     def reset(self) -> None:
         """Forgets all smoothed gradients."""
-        self._learners = [self._learner(group, penalized) for (_, penalized), group in self._groups.items()]
-        self._trainer = _Trainer(self._criteria, self._learners, self._counted)
+        self.learners = [self._learner(group, penalized) for (_, penalized), group in self._groups.items()]
+        rules: list[AnyLearner] = [self._parallel.distribute(learner, self._bits) for learner in self.learners]
+        self._trainer = _Trainer(self._criteria, rules, self._counted)
+
+    def _rebuild(self) -> None:
+        state = self.state()
+        self.reset()
+        self.restore(state)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the workers of the job each take a part of every minibatch."""
+        return self._bits > 0
+
+    def distribute(self, epoch: int) -> None:
+        """Has the workers train together as the `ParallelTrain` block says for this epoch."""
+        if self._bits != (bits := self._parallel.bits(epoch)):
+            self._bits = bits
+            self._rebuild()
+
+    def synchronize(self) -> None:
+        """Gives all workers the same model."""
+        if self._trainer._team:
+            self._trainer._team.synchronize()
 
     def configure(self, rate: float, momentum: float) -> None:
         """Sets the learning rate and the momentum, both per sample."""
         if momentum != self._momentum:
-            state, self._momentum = self.state(), momentum
-            self.reset()
-            self.restore(state)
-        for (multiplier, _), learner in zip(self._groups, self._learners):
+            self._momentum = momentum
+            self._rebuild()
+        for (multiplier, _), learner in zip(self._groups, self.learners):
             learner.reset_learning_rate(per_sample(rate * multiplier))
 
     def step(self, minibatch: Minibatch) -> Sequence[tuple[float, int]]:
@@ -94,11 +117,11 @@ class Optimizer:
         return self._trainer.previous_minibatch_totals
 
     def state(self) -> list[dict[str, Any]]:
-        return [learner.create_checkpoint() for learner in self._learners]
+        return [learner.create_checkpoint() for learner in self._trainer.parameter_learners]
 
     def restore(self, state: list[dict[str, Any]]) -> None:
-        for learner, checkpoint in zip(self._learners, state, strict=True):
-            learner.restore_from_checkpoint(checkpoint)
+        for learner, checkpoint in zip(self._trainer.parameter_learners, state, strict=True):
+            learner.restore_from_checkpoint(checkpoint if self.is_shared else local_state(checkpoint))
 
     def _learner(self, parameters: list[Parameter], penalized: bool) -> learners.Learner:
         options: dict[str, Any] = self._options | (self._penalties if penalized else {})

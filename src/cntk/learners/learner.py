@@ -49,7 +49,7 @@ class Learner(LearnerBase):
 
         Returns False, and changes nothing, once the rate is 0 for good.
         """
-        arguments = [_gradient_array(parameter, gradient_values) for parameter in self._parameters]
+        arguments = [gradient_array(parameter, gradient_values) for parameter in self._parameters]
         if not (training_sample_count >= 1 and training_sample_count % 1 == 0):
             raise ValueError(f"training_sample_count must be a whole number above 0, not {training_sample_count}")
         if not (self.is_steady or self.prepare()):
@@ -79,6 +79,21 @@ class Learner(LearnerBase):
         self._add_formula(cx, gradients, samples)
         cx.updates[self._samples] = ir.read(self._samples) + samples
         cx.updates[self._minibatches] = ir.read(self._minibatches) + 1
+
+    def add_schedules(self, cx: runtime.Lowering) -> None:
+        """After `add_updates`, makes a program move the schedules that count samples, where no Python will."""
+        self._write_settings()
+        before, after = ir.read(self._samples), cx.updates[self._samples]
+        for name, schedule in self._schedules().items():
+            storage = self._settings[name]
+            for end, value in zip(() if schedule.is_sweep_based() else schedule.ends, schedule.values[1:]):
+                passed = ir.elementwise("lt", before, end) * ir.elementwise("le", end, after)
+                cx.updates[storage] = ir.select(passed, value, cx.updates.get(storage) or ir.read(storage))
+
+    @property
+    def rate_storage(self) -> ir.Storage | None:
+        """Where compiled code reads the rate, if the formula has one."""
+        return self._settings["rate"]
 
     def reset_smoothed_gradients(self) -> None:
         """Forgets past gradients, such as momentum."""
@@ -111,7 +126,7 @@ class Learner(LearnerBase):
         return []
 
 
-def _gradient_array(parameter: Parameter, gradients: Mapping[Parameter, Any]) -> ir.Array:
+def gradient_array(parameter: Parameter, gradients: Mapping[Parameter, Any]) -> ir.Array:
     gradient, storage = gradients.get(parameter), parameter.storage
     if type(gradient) is not np.ndarray:
         if gradient is None:

@@ -27,6 +27,10 @@ class UniversalLearner(Learner):
         given = {*parameters, *gradients}
         self._state = [x for x in leaves if isinstance(x, graph.Stored) and not x.literal and x not in given]
 
+    @property
+    def rate_storage(self) -> None:
+        return None
+
     def _add_formula(self, cx: runtime.Lowering, gradients: Sequence[ir.Node], samples: ir.Node) -> None:
         for variable, gradient in zip(self._gradients, gradients, strict=True):
             cx.bind(variable, gradient)

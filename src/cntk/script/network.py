@@ -83,9 +83,10 @@ class Network:
     def save(self, path: files.FileName) -> None:
         """Writes a v2 model, which keeps the groups and can be edited by scripts."""
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        models.save_model(self._described_root(), path, "")
+        models.save_model(self.described_root(), path, "")
 
-    def _described_root(self) -> Node:
+    def described_root(self) -> Node:
+        """The root, with what a model file is to keep of the script's names and groups."""
         if self.origin:
             pending: set[Variable] = {constant for _, constant, _ in self.pending}
             self.root.custom_attributes[description.KEY] = description.describe(*self.origin, pending, self.root)
@@ -98,7 +99,7 @@ class Network:
 
     def replaced(self, replacements: Mapping[Variable, Variable]) -> Network:
         """A copy in which other graphs take the place of some named nodes."""
-        draft = description.described(self._described_root()) or loading.of_graph(self.root)
+        draft = description.described(self.described_root()) or loading.of_graph(self.root)
         new = loading.vertices_of(replacements.values())
         return self.of_draft(draft.edited({draft.vertices[old.name]: new[x] for old, x in replacements.items()}, []))
 

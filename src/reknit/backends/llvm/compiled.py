@@ -38,9 +38,16 @@ def _report(generated: Generated, status: int) -> None:
     raise (MemoryError if status == Status.NO_MEMORY else ValueError)(generated.message(status))
 
 
-def _host(generated: Generated, loops: dict[ir.Node, ir.Layout], frame: int, index: int, first: int, end: int) -> None:
-    node = generated.host_calls[index]
-    HostCall(generated.workspace, frame, loops.get(node), first, end).run(node)
+def host_caller(generated: Generated) -> Callable[[int, int, int, int], None]:
+    """What runs a program's host calls, given the arguments of its hook."""
+    repeats = [step for step in generated.schedule.flat() if isinstance(step, Repeat)]
+    loops = {group.nodes[0]: loop.layout for loop in repeats for group in loop.groups}
+
+    def call(frame: int, index: int, first: int, end: int) -> None:
+        node = generated.host_calls[index]
+        HostCall(generated.workspace, frame, loops.get(node), first, end).run(node)
+
+    return call
 
 
 def _pull(storages: list[ir.Storage]) -> None:
@@ -86,12 +93,10 @@ class Compiled:
         addresses = {name: table.ctypes.data for name, table in tables.items()}
         plan = bytearray(_words(adapter.PLAN, [loaded.addresses | counts | addresses]).tobytes())
 
-        repeats = [step for step in generated.schedule.flat() if isinstance(step, Repeat)]
-        loops = {group.nodes[0]: loop.layout for loop in repeats for group in loop.groups}
         report = functools.partial(_report, generated)
         method = np.array([ctypes.addressof(_NAME), library[adapter.CALL.name], _ONE_ARGUMENT, 0], np.uintp)
         pull = functools.partial(_pull, list(workspace.storages))
-        owner = (plan, report, functools.partial(_host, generated, loops), pull, tables, ticks, method)
+        owner = (plan, report, host_caller(generated), pull, tables, ticks, method)
         weakref.finalize(report, _close, library[adapter.CLOSE.name], plan, loaded).atexit = False
         parameters = ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
         self.run = process.python_function("PyCFunction_NewEx", ctypes.py_object, *parameters)(
