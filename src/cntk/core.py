@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cntk.device import DeviceDescriptor, cpu, require_cpu
+from cntk.device import DeviceDescriptor, check_device, cpu
 from cntk.graph import DType, Operand, Shape, ShapeLike, Variable, as_dtype, as_shape
 from cntk.graph.variables import real_array
 from cntk.runtime import Batch, Holder, as_batch, present, sparse
@@ -72,7 +72,7 @@ class NDArrayView(_Data):
     """An array of floats, dense or sparse. The constructor gives zeros."""
 
     def __init__(self, shape: ShapeLike, data_type: DTypeLike, device: DeviceDescriptor | None = None) -> None:
-        require_cpu(device)
+        check_device(device)
         self.content = np.zeros(as_shape(shape), as_dtype(data_type))
 
     @staticmethod
@@ -86,7 +86,7 @@ class NDArrayView(_Data):
         np_array: ir.Array, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
     ) -> NDArrayView:
         """A copy of an array or, with `borrow`, the same memory if that is C-contiguous and holds floats."""
-        require_cpu(device)
+        check_device(device)
         if not isinstance(np_array, np.ndarray):
             raise TypeError(f"expected a NumPy array, but got a {type(np_array).__name__}")
         return NDArrayView._of(real_array(np_array).astype(_float(np_array.dtype), "C", copy=not borrow), read_only)
@@ -100,7 +100,7 @@ class NDArrayView(_Data):
         shape: Shape | None = None,
     ) -> NDArrayView:
         """A sparse view of a SciPy matrix. A `shape` splits its rows into several axes."""
-        require_cpu(device)
+        check_device(device)
         if not sparse.is_matrix(csr_array):
             raise TypeError(f"expected a SciPy sparse matrix, but got a {type(csr_array).__name__}")
         shape = as_shape(csr_array.shape if shape is None else shape)
@@ -186,7 +186,7 @@ class Value(_Data):
         read_only: bool = False,
     ) -> Value:
         """A copy of `data`, read as it would be if it were fed to `var`."""
-        require_cpu(device)
+        check_device(device)
         if not isinstance(var, Operand):
             raise TypeError(f"expected a Variable, but got a {type(var).__name__}")
         var = var.as_variable()
@@ -210,7 +210,7 @@ class Value(_Data):
 
         If `num_classes` is a shape, each index picks along its last axis, and a sample takes several indices.
         """
-        require_cpu(device)
+        check_device(device)
         shape, flat = as_shape(num_classes), len(batch) > 0 and np.ndim(batch[0]) == 0
         sequences = [batch] if flat else batch
         indices = _indices(sequences, shape[-1])

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 from cntk import graph
-from cntk.device import DeviceDescriptor, require_cpu
+from cntk.device import DeviceDescriptor, check_device
 from cntk.functions import tracing
 from cntk.functions.running import Runnable, variables_of
 from cntk.graph import Node, Operand, Variable
@@ -183,7 +183,7 @@ class Function(Runnable):
     @staticmethod
     def load(model: Any, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2) -> Function:
         """The model in a file or in bytes, whether Python, BrainScript or NDL wrote it."""
-        require_cpu(device)
+        check_device(device)
         root, name = _models(format).load_model(model, Function._revive)
         return Function.of(root, name=name)
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from cntk.default_options import default_override_or, get_default_override
-from cntk.device import DeviceDescriptor, require_cpu
+from cntk.device import DeviceDescriptor, check_device
 from cntk.graph import types
 from cntk.graph.axes import BATCH, SEQUENCE, UNKNOWN_AXES, Axes, Axis, as_axes
 from cntk.graph.counters import edits, new_uid
@@ -262,7 +262,7 @@ class Parameter(Stored):
         device: DeviceDescriptor | None = None,
         name: str = "",
     ) -> None:
-        require_cpu(device)
+        check_device(device)
         if get_default_override(None, pure=default_override_or(False)):
             raise TypeError("a parameter cannot be created inside a @Function: create it outside, and use it inside")
         self._hold("Parameter", 0 if init is None else init, shape, get_default_override(Parameter, dtype=dtype), name)
@@ -279,7 +279,7 @@ class Constant(Stored):
         device: DeviceDescriptor | None = None,
         name: str = "",
     ) -> None:
-        require_cpu(device)
+        check_device(device)
         if value is None and shape is None:
             raise ValueError("a constant needs a value or a shape")
         self._hold("Constant", 0 if value is None else value, shape, get_default_override(Constant, dtype=dtype), name)

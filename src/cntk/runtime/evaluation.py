@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from cntk import graph
-from cntk.device import DeviceDescriptor, cpu
+from cntk.device import DeviceDescriptor, computing_on, current_device
 from cntk.graph import Node, Stored, Variable, edits
 from cntk.graph.nodes import resolved, sources
 from cntk.graph.types import compute_dtype
@@ -41,9 +41,11 @@ class BackPropState:
     roots: dict[Variable, Batch]
     #: What `assign` is to write. As in CNTK, that waits for the backward pass.
     deferred: dict[ir.Storage, ir.Array]
+    #: The backward pass runs there too.
+    ran_on: DeviceDescriptor = field(default_factory=current_device)
 
     def device(self) -> DeviceDescriptor:
-        return cpu()
+        return self.ran_on
 
 
 class Runner:
@@ -132,7 +134,8 @@ class Runner:
             else:
                 flat = batch.padded().ravel()
                 arguments += len(flat), flat
-        results: list[Any] = plan.run(arguments, state.call.memory, Tape(state.tape))
+        with computing_on(state.ran_on):
+            results: list[Any] = plan.run(arguments, state.call.memory, Tape(state.tape))
         for storage, value in state.deferred.items():
             storage.write(value)
         return results

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from cntk.device import DeviceDescriptor, current_device
 from cntk.graph import Variable
 from cntk.runtime import host, sparse
 from cntk.runtime.batches import Batch, present, split
 from cntk.runtime.lowering import Lowering
 from cntk.runtime.memory import Memory
 from reknit import ir
-from reknit.backends import compile_program
+from reknit.backends import compile_for_gpu, compile_program, gpus
+from reknit.backends.executable import Executable
 from reknit.passes.gradients import touched_rows
 
 
@@ -30,6 +32,21 @@ Request: TypeAlias = Fetch | ir.Node | ir.Layout
 Answer: TypeAlias = Callable[[list[Any], list[Any]], Any]
 
 
+class _OnCurrentDevice:
+    """A program that is compiled for each device when it first runs there."""
+
+    def __init__(self, program: ir.Program) -> None:
+        self._program = program
+        self._compiled: dict[DeviceDescriptor, Executable] = {}
+
+    def run(self, arguments: Sequence[Any]) -> list[Any]:
+        device = current_device()
+        if device not in self._compiled:
+            program, index = self._program, device.gpu_index
+            self._compiled[device] = compile_program(program) if index is None else compile_for_gpu(program, index)
+        return self._compiled[device].run(arguments)
+
+
 class Plan:
     def __init__(self, cx: Lowering, requests: Sequence[Request], effects: bool = True) -> None:
         """Without `effects`, the plan writes to no storage and leaves no recurrent state."""
@@ -43,7 +60,8 @@ class Plan:
         self.state_dtype = state.dtype if state else ir.FLOAT32
         self._outputs += [state] if state else []
         self.program = ir.Program(self._inputs, self._outputs, cx.updates if effects else {})
-        self._run = compile_program(self.program).run
+        self.program.deferred = (len(self._outputs) - 1,) if state else ()
+        self._run = _OnCurrentDevice(self.program).run if gpus.may_exist() else compile_program(self.program).run
         self._calls_user_code = cx.calls_user_code
         #: What its call knows it by.
         self.key: Any = None

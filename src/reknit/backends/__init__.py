@@ -8,7 +8,7 @@ import os
 from reknit import ir
 from reknit.backends.executable import Executable
 
-_MODULES = {"native": "reknit.backends.llvm", "numpy": "reknit.backends.numpy"}
+_MODULES = {"native": "reknit.backends.llvm", "numpy": "reknit.backends.numpy", "xla": "reknit.backends.xla"}
 
 
 def compile_program(program: ir.Program, backend: str | None = None) -> Executable:
@@ -18,3 +18,10 @@ def compile_program(program: ir.Program, backend: str | None = None) -> Executab
         raise ValueError(f"REKNIT_BACKEND is {name!r}, but must be one of: {', '.join(_MODULES)}")
     executable: Executable = importlib.import_module(_MODULES[name]).Compiled(program)
     return executable
+
+
+def compile_for_gpu(program: ir.Program, index: int) -> Executable:
+    """Compiles for one of `gpus.jax_devices()`."""
+    from reknit.backends.xla import Compiled
+
+    return Compiled(program, index)
