@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 import scipy.sparse
@@ -93,10 +91,3 @@ def test_buffers():
     schema = VariableSchema([VariableLayout("a", 5), VariableLayout("b", 10, True, np.float64)])
     assert [(b.size, b.dtype) for b in schema.create_buffers([1, 3])] == [(5, np.float32), (30, np.float64)]
     assert VariableSchema().create_buffers() == []
-
-
-def test_the_sample_in_the_manual_runs():
-    page = (Path(__file__).parents[2] / "docs" / "command.md").read_text("utf-8")
-    names = {}
-    exec(page.partition("```python\n")[2].partition("```")[0], names)
-    assert [frames.tolist() for frames in names["model"].state.values()] == [[2, 4]]

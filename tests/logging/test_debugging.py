@@ -91,6 +91,19 @@ def test_node_timing(capsys, monkeypatch):
     assert not capsys.readouterr().out
 
 
+def test_a_profile_of_training_names_the_layers(capsys, monkeypatch):
+    monkeypatch.setenv("REKNIT_BACKEND", "native")
+    x = C.sequence.input_variable(8)
+    model = C.layers.Dense(8, name="out")(C.layers.Recurrence(C.layers.LSTM(16))(x))
+    trainer = C.Trainer(model, C.squared_error(model, x), C.sgd(model.parameters, 0.1))
+    debugging.set_node_timing(True)
+    trainer.train_minibatch({x: np.ones((2, 5, 8), np.float32)})
+    trainer.print_node_timing()
+    shares = {title: float(share) for share, title in re.findall(r"([\d.]+)%  (.*)", capsys.readouterr().out)}
+    assert {"Recurrence of LSTM -> [#,*] 16", "Dense 'out' -> [#,*] 8"} <= set(shares)
+    assert sum(shares.values()) == pytest.approx(100, abs=0.5)
+
+
 def test_dump_function(capsys):
     debugging.dump_function(C.layers.Dense(2, name="out")(C.input_variable(3, name="x")), "model")
     signature, *parts = capsys.readouterr().out.splitlines()

@@ -36,7 +36,7 @@ def test_finding(model):
 def test_plot_as_text_and_dot(model, tmp_path):
     text = plot(model, tmp_path / "model.dot")
     assert [line.split("(")[0] for line in text.split("\n\n")] == ["Dense", "Dense", "Plus"]
-    assert (tmp_path / "model.dot").read_text().count("->") == 9
+    assert (tmp_path / "model.dot").read_text().count("->") == 5
     with pytest.raises(ValueError, match=r"\.svg"):
         plot(model, tmp_path / "model.txt")
 
@@ -46,3 +46,10 @@ def test_plot_as_text_and_dot(model, tmp_path):
 def test_names_stay_text_in_a_drawing(name, tmp_path):
     plot(C.relu(C.input_variable(1, name=name)), tmp_path / "model.svg")
     assert name in ElementTree.parse(tmp_path / "model.svg").getroot().itertext()
+
+
+@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
+def test_a_function_draws_itself_in_a_notebook(model, monkeypatch):
+    assert {"Dense", "hidden", "(8 learned)"} <= set(ElementTree.fromstring(model._repr_svg_()).itertext())
+    monkeypatch.setenv("PATH", "")
+    assert model._repr_svg_() is None

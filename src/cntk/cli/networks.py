@@ -12,7 +12,7 @@ from cntk.script.config import Config
 from cntk.script.drafts import loading
 from cntk.script.drafts.vertices import Vertex
 from cntk.script.network import Network
-from cntk.script.source import ScriptWarning
+from cntk.script.source import ScriptError, ScriptWarning
 
 
 def trained_network(config: Config, log: Log) -> Network:
@@ -34,8 +34,24 @@ def named_nodes(network: Network, config: Config, setting: str, default: Sequenc
         if not chosen:
             raise error
         warnings.warn(str(error), ScriptWarning, stacklevel=1)  # CNTK's own examples list nodes that they lack
+    return _by_name(network, chosen or default)
+
+
+def chosen_outputs(network: Network, patterns: Sequence[str]) -> dict[str, Variable]:
+    """The nodes that `--outputs` lists, or else the network's outputs, by name."""
+    chosen = []
+    for pattern in patterns:
+        if not (found := network.find(pattern)):
+            raise ScriptError(f"the model has no node named '{pattern}'", name=pattern, known=network.nodes)
+        chosen += found
+    if not (chosen or network.outputs):
+        raise ValueError("the model marks no node as an output; name some with --outputs")
+    return _by_name(network, chosen or network.outputs)
+
+
+def _by_name(network: Network, nodes: Sequence[Variable]) -> dict[str, Variable]:
     names = {x: name for name, x in network.nodes.items()}
-    return {names.get(x, x.uid): x for x in chosen or default}
+    return {names.get(x, x.uid): x for x in nodes}
 
 
 def vertices(network: Network) -> dict[Variable, Vertex]:

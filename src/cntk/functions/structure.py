@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from cntk import graph
 from cntk.default_options import get_global_option
+from cntk.formats import dot
 from cntk.functions import tracing
 from cntk.graph import Axis, Block, Constant, Node, Operand, Parameter, Stored, Variable, edits
 from cntk.graph.pickling import Wiring
@@ -238,6 +239,10 @@ class Structure(Operand):
         results = f"Tuple[{results}]" if len(self.outputs) > 1 else results
         title = self.node.op_name if simple else "Composite"
         return f"{self.name}{': ' * bool(self.name)}{title}({arguments}) -> {results}"
+
+    def _repr_svg_(self) -> str | None:
+        """What Jupyter shows."""
+        return dot.preview(self.outputs)
 
     def __repr__(self) -> str:
         arguments, results = (", ".join(map(repr, part)) for part in (self.arguments, self.outputs))

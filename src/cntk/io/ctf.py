@@ -20,6 +20,7 @@ from reknit.ir import Array
 _FIRST_WORD = re.compile(rb"[ \t]*([^\0- |]*)")
 _NO_DATA = re.compile(rb"\s*+(\|#[^|\r]*+)*+\s*+")
 _TOKEN = re.compile(rb"\|?[^\s|]{0,40}")
+_SAMPLE = re.compile(rb"\|([^\s|#][^\s|]*+)[ \t]*+\d*+(:?)")
 _CAUSES = {
     "ID": "{token} is not a sequence id (a whole number below 2**64), and samples start with '|name'",
     "BAR": "expected '|name' but found {token}",
@@ -44,6 +45,17 @@ def CTFDeserializer(
         raise ValueError(f"CTFDeserializer reads float32 or float64, not {np.dtype(dtype)}")
     wanted = configurations(streams, "CTFDeserializer", "field shape")
     return Deserializer(functools.partial(CtfReader, filename, wanted, np.dtype(dtype), skip_sequence_ids))
+
+
+def find_fields(path: Path) -> dict[str, bool]:
+    """The fields that occur near the start of a file, and whether each is sparse."""
+    file = TextFile(path, _NO_DATA)
+    file.cut()
+    found: dict[str, bool] = {}
+    for name, colon in dict.fromkeys(_SAMPLE.findall(file.read(0))):
+        field = name.decode(errors="replace")
+        found[field] = found.get(field, False) or bool(colon)
+    return found
 
 
 def _next_sequence(file: BinaryIO, has_ids: bool, zeros: bytes) -> int:

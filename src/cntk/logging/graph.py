@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from cntk.formats import dot
 from cntk.functions import Function
 from cntk.graph import search
-from cntk.logging import dot
 from cntk.variables import Variable
 
 __all__ = ["depth_first_search", "find_all_with_name", "find_by_name", "find_by_uid", "get_node_outputs", "plot"]
@@ -49,15 +49,19 @@ def plot(root: Function, filename: str | os.PathLike[str] | None = None) -> str:
 
     The name ends in `.dot`, `.svg`, `.pdf` or `.png`. All but the first need the Graphviz program `dot`.
     """
-    functions = _functions(root, 0)
     if filename:
-        dot.draw(functions, Path(filename))
+        dot.draw(root.outputs, Path(filename), fold_recurrences=False)
     lines = [
-        f"{function.op_name}({', '.join(x.uid for x in dot.shown_inputs(function))}) -> {output.uid};\n"
-        for function in functions
+        f"{function.op_name}({', '.join(x.uid for x in shown_inputs(function))}) -> {output.uid};\n"
+        for function in _functions(root, 0)
         for output in function.outputs
     ]
     return "\n".join(reversed(lines))
+
+
+def shown_inputs(function: Function) -> list[Variable]:
+    """A function's inputs, without the constants that are private to a block."""
+    return [variable for variable in function.inputs if not (function.is_block and variable.is_constant)]
 
 
 def _functions(root: Function, depth: int) -> list[Function]:

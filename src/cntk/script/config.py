@@ -86,7 +86,8 @@ class Config:
     @classmethod
     def from_arguments(cls, arguments: Iterable[str]) -> Config:
         """Read a command line: `configFile=a+b` and `name=value`, where later settings override earlier ones."""
-        parts, folders = [], []
+        parts: list[Text] = []
+        folders: list[Path] = []
         seen: set[Path] = set()
         for argument in arguments:
             text = Text.of(argument, "<command line>")
