@@ -8,6 +8,7 @@ from typing import Any
 from cntk import graph
 from cntk.graph import INFERRED, Stored, Variable, edits
 from cntk.graph.nodes import sources
+from cntk.runtime import repeats
 from cntk.runtime.feeding import Feeder, Surprises
 from cntk.runtime.lowering import Form, Lowering
 from cntk.runtime.memory import Memory
@@ -59,15 +60,20 @@ class Call:
         self._feeder = Feeder(self.inputs, self._arguments)
         self._plans: dict[tuple[Surprises, bool], Plan] = {}
         self._edition = edits.meaning
+        self._repeat: repeats.Repeat = repeats.never
 
     def run(self, data: Any, extra: Sequence[Any] = (), memory: Memory | None = None) -> list[Any]:
         """One answer for each request. `extra` holds the arguments for `Lowering.extra_input`."""
-        if memory is None:
-            memory = self.memory
-        plan, arguments = self.prepare(data, memory)
-        if extra:
-            arguments += extra
-        return plan.run(arguments, memory)
+        if extra or memory is not None:
+            memory = self.memory if memory is None else memory
+            plan, arguments = self.prepare(data, memory)
+            return plan.run([*arguments, *extra], memory)
+        results = self._repeat(data)
+        if results is None:
+            plan, arguments = self.prepare(data, self.memory)
+            self._repeat = repeats.repeat(data, self._feeder.places, plan, arguments, self.memory)
+            return plan.run(arguments, self.memory)
+        return results
 
     def prepare(self, data: Any, memory: Memory) -> tuple[Plan, list[Any]]:
         if self._edition != edits.meaning:

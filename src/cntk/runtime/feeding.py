@@ -45,12 +45,16 @@ class Feeder:
         self.variables, self._arguments = variables, arguments
         self._steps: list[_Step] = []
         self._slots: dict[Any, int] = {}
+        #: For each key of the last dictionary, the index of its argument.
+        self.places: dict[Any, int] = {}
         size = 1
         for x in variables:
             if len(x.dynamic_axes) > 1 and x.dynamic_axes not in self._slots:
                 self._slots[x.dynamic_axes], size = size, size + 1
             self._steps.append((x, x, shortcut_for(x), self._slots.get(x.dynamic_axes, 0)))
+            self.places[x] = size
             size += 1
+        self._indices = list(self.places.values())
 
     def feed(self, data: Any, steps: list[_Step] | None = None) -> tuple[list[Any], Surprises, Any]:
         """The arguments; how they differ from the declared forms; and the marks, if any sequence is continued."""
@@ -137,6 +141,7 @@ class Feeder:
         if missing:
             raise ValueError(f"no data was given for the {' and the '.join(missing)}")
         self._steps = steps = [(keys[x], x, shortcut, slot) for _, x, shortcut, slot in self._steps]
+        self.places = {step[0]: index for step, index in zip(steps, self._indices)}
         return self.feed((data, starts), steps)
 
     def _variable(self, key: Any) -> Any:

@@ -53,6 +53,8 @@ class Chunk:
                 first[lane * stride] = x.lane(lane)
         elif self.is_full:
             first.store(x)
+        elif isinstance(self.count, int):  # a masked store would stall any load of the bytes after it
+            first.store(x.shuffle(list(range(self.count))))
         else:
             self.f.intrinsic(f"masked.store.{x.type.suffix}.p0", VOID, x, first, self.f.const(1, I32), self.mask())
 

@@ -73,6 +73,7 @@ class Pool:
 class Workspace:
     def __init__(self, program: ir.Program, schedule: Schedule, target: Target) -> None:
         self.target, self.size = target, len(HEADER)
+        self.updated = set(program.updates)
         self.buffers: dict[Hashable, Buffer] = {}
         self.storages: dict[ir.Storage, int] = {}
         self.pools: dict[ir.Dim, Pool] = {}
@@ -85,7 +86,7 @@ class Workspace:
             x: self.words(len(ARRAY) * (3 if isinstance(x, Node) and x.op == "sparse_input" else 1))
             for x in program.inputs
         }
-        self._pool(()).bytes[HEADER.index["scratch"]] = threads.SCRATCH_BYTES
+        self._pool(()).bytes[HEADER.index["scratch"]] = threads.SCRATCH_BYTES + products.HALVES_BYTES
         for node in nodes:
             if node.op == "input":
                 self.buffers[node] = Buffer(node.type, Order.USER, self.arguments[node])

@@ -14,7 +14,7 @@ from reknit.backends.llvm.kernels.code import Row, Unit, estimate
 from reknit.backends.llvm.library.memory import Status
 from reknit.backends.llvm.library.threads import BODY
 from reknit.backends.llvm.steps import Group
-from reknit.backends.llvm.views import View, place_of
+from reknit.backends.llvm.views import View, home, place_of
 from reknit.backends.llvm.workspace import Buffer, number_type
 from reknit.codegen.module import Symbol
 from reknit.codegen.values import F64, I32, I64, Int, Value
@@ -23,6 +23,8 @@ from reknit.ir import Node
 
 #: Longer sums of float32 are accumulated in float64.
 _SHORT_SUM = 2048
+#: Skipping a shorter row saves less than the mispredicted branch costs.
+_LONG_ROW = 256
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,13 @@ class Map:
         columns = self.inner.size if self._splits_columns() else 1
         return self.unit.spread(self.body(), ir.product(axis.size for axis in split), columns, cycles)
 
+    def _is_plain_step(self) -> bool:
+        """Whether all this does is `w -= rate * product`, which leaves the row of a zero activation as it is."""
+        if [node.op for node in self.nodes] != ["product", "mul", "sub", "store"] or len(self.stores) > 1:
+            return False
+        _, change, new, store = self.nodes
+        return new.args[1] is change and store.args[0] is new and new.args[0].attrs.get("storage") is home(store)
+
     def _adds(self) -> bool:
         return any(node.attrs.get("add") for node in self.nodes)
 
@@ -163,7 +172,9 @@ class Map:
             for offsets in self._nest(start, kept):
                 if self.reductions:
                     self._reduce(row, context, offsets, reduced, bounds)
-                else:
+                    continue
+                skips = self.factors and self._is_plain_step() and estimate(self.inner.size) >= _LONG_ROW
+                with f.when((context[self.factors[0]] + offsets[self.factors[0]]).load().ne(0) if skips else True):
                     for chunk in self._chunks(*bounds):
                         self._compute(context, offsets, chunk)
         return f.finish("map")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from reknit import ir
@@ -11,7 +11,7 @@ from reknit.backends.llvm.kernels.code import STEP, Code, Row, Unit, estimate
 from reknit.backends.llvm.library.threads import BODY
 from reknit.codegen.module import Symbol
 from reknit.codegen.values import F64, I64, Int, Value
-from reknit.codegen.vectors import chunks
+from reknit.codegen.vectors import Chunk, chunks
 from reknit.ir import Node
 
 
@@ -19,6 +19,20 @@ def accumulate(f: Code, target: Value, source: Value, count: Int, scale: Value |
     for chunk in chunks(f, count, f.unit.workspace.target.vector_bytes // target.element.bytes):
         term, old = chunk.load(source), chunk.load(target)
         chunk.store(target, old + term if scale is None else term.math("fmuladd", scale.splat(chunk.lanes), old))
+
+
+def add_multiples(
+    f: Code, target: Value, places: Sequence[tuple[int, int, int]], terms: Iterator[tuple[Value, Value]]
+) -> None:
+    """Sums `scale * source` over the terms, in a register for each place: (in a source, in the target, length)."""
+    lanes = f.unit.workspace.target.vector_bytes // target.element.bytes
+    sums = [f.var(f.const(0, target.element.vector(lanes))) for _ in places]
+    for scale, source in terms:
+        for (at, _, length), total in zip(places, sums):
+            total.value = Chunk(f, at, length, lanes).load(source).math("fmuladd", scale.splat(lanes), total.value)
+    for (_, at, length), total in zip(places, sums):
+        chunk = Chunk(f, at, length, lanes)
+        chunk.store(target, chunk.load(target) + total.value)
 
 
 @contextmanager

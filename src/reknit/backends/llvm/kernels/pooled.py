@@ -16,7 +16,7 @@ import numpy as np
 
 from reknit import ir
 from reknit.backends.llvm.kernels.code import Code, Row, Unit
-from reknit.backends.llvm.kernels.moves import by_rows
+from reknit.backends.llvm.kernels.moves import add_multiples, by_rows
 from reknit.backends.llvm.library.threads import BODY
 from reknit.backends.llvm.views import View
 from reknit.codegen.module import Symbol
@@ -59,19 +59,6 @@ class _Geometry:
         self.passes = [pieces[i : i + size] for i in range(0, len(pieces), size)]
         self.cycles = self.positions * self.maps * len(pieces) // 4
 
-    def add(
-        self, f: Code, target: Value, places: list[tuple[int, int, int]], terms: Iterator[tuple[Value, Value]]
-    ) -> None:
-        """Adds the sum of `scale * source` over the terms. A place is (in a source, in the target, length)."""
-        sums = [f.var(f.const(0, target.element.vector(self.lanes))) for _ in places]
-        for scale, source in terms:
-            for (at, _, length), total in zip(places, sums):
-                term = Chunk(f, at, length, self.lanes).load(source)
-                total.value = term.math("fmuladd", scale.splat(self.lanes), total.value)
-        for (_, at, length), total in zip(places, sums):
-            chunk = Chunk(f, at, length, self.lanes)
-            chunk.store(target, chunk.load(target) + total.value)
-
 
 def _ones(f: Code, word: Value) -> Iterator[Value]:
     """The places of the bits that are set."""
@@ -109,7 +96,7 @@ def _kernel(unit: Unit, node: Node) -> Symbol:
                 for pieces in g.passes:
                     for lane in f.range(0, maps):
                         target = result + (group + lane) * g.row
-                        g.add(f, target, list(pieces), terms(row.start(x), slopes, start, stop, lane))
+                        add_multiples(f, target, list(pieces), terms(row.start(x), slopes, start, stop, lane))
     items = math.ceil(g.maps / _MAPS_PER_ITEM)
     return unit.spread(f.finish(node.op), items, 1, 8 * g.cycles // items)
 
@@ -131,7 +118,7 @@ def _transpose(unit: Unit, node: Node) -> Symbol:
             for position in f.range(0, g.positions):
                 places = [(piece.in_row, piece.in_window, piece.length) for piece in pieces]
                 window = result + f.data(g.windows)[position]
-                g.add(f, window, places, terms(f, slopes + position * g.maps, weights))
+                add_multiples(f, window, places, terms(f, slopes + position * g.maps, weights))
 
     return by_rows(unit, node, rule, node.layout, g.cycles)
 

@@ -12,7 +12,7 @@ from reknit.backends.llvm.library import products, threads
 from reknit.backends.llvm.library.products import FILL, PRODUCT, Right
 from reknit.backends.llvm.library.tiles import Geometry
 from reknit.backends.llvm.steps import Group
-from reknit.backends.llvm.views import is_plain, place_of, runs
+from reknit.backends.llvm.views import home, is_plain, place_of, runs
 from reknit.backends.llvm.workspace import Order, number_type
 from reknit.codegen.module import Symbol
 from reknit.codegen.values import I64, Int, Value, minimum
@@ -138,6 +138,7 @@ def product(unit: Unit, group: Group) -> Symbol:
         end_member=end if batched else 1,
         columns=f.size(node.shape[1]),
         terms=terms,
+        trained=int(not summed and b.op == "read" and home(b) in unit.workspace.updated),
         **_right(f, b, is_plain(depth)),
     )
     return f.finish("product")

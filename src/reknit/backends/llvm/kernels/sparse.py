@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from reknit import ir
 from reknit.backends.llvm.kernels.code import STEP, Code, Row, Unit, estimate
-from reknit.backends.llvm.kernels.moves import accumulate, by_rows, in_order, valid_index
+from reknit.backends.llvm.kernels.moves import accumulate, add_multiples, by_rows, in_order, valid_index
 from reknit.backends.llvm.workspace import Order, number_type
 from reknit.codegen.module import Symbol
 from reknit.codegen.values import F64, I32, I64, Value, minimum
@@ -14,10 +14,13 @@ from reknit.ir import Node
 
 #: A stand-in for the number of entries in a row, in estimates of cost.
 _TYPICAL_ENTRIES = 8
-_CACHED_ELEMENTS = 1 << 18
+#: The rows of a larger table are asked for so many entries before they are needed.
+_CACHED_ELEMENTS, _LOOKAHEAD = 1 << 18, 32
+#: Is shown the column of a later entry.
+Ahead = Callable[[Value], None] | None
 
 
-def _positions(f: Code, source: Node, row: Row) -> Iterator[tuple[Value, Value]]:
+def _positions(f: Code, source: Node, row: Row, ahead: Ahead = None) -> Iterator[tuple[Value, Value]]:
     """Where each entry is in a row of the dense value, and its number."""
     type, width = number_type(source.dtype), f.size(source.attrs["size"])
     if source.op == "index":
@@ -28,14 +31,19 @@ def _positions(f: Code, source: Node, row: Row) -> Iterator[tuple[Value, Value]]
         return
     starts, columns, values = (f.argument(source.attrs["input"], t, i)[0] for i, t in enumerate((I32, I32, type)))
     index = row.locate(source.layout, Order.USER)
+    last = starts[f.size(source.layout.rows) if source.layout else 1].to(I64) - 1
     for entry in f.range(starts[index].to(I64), starts[index + 1].to(I64)):
+        if ahead:
+            ahead(columns[minimum(entry + _LOOKAHEAD, last)].to(I64))
         yield columns[entry].to(I64), values[entry]
 
 
-def _entries(f: Code, source: Node, row: Row, width: ir.Dim) -> Iterator[tuple[Value, Value, Value]]:
+def _entries(
+    f: Code, source: Node, row: Row, width: ir.Dim, ahead: Ahead = None
+) -> Iterator[tuple[Value, Value, Value]]:
     """The row, column and number of each entry that is not zero, in a matrix of `width`."""
     single = ir.product(source.shape) * source.attrs["size"] == width
-    for position, value in _positions(f, source, row):
+    for position, value in _positions(f, source, row, ahead):
         with f.when(value.ne(0)):
             line = f.const(0) if single else position.unsigned_quotient(f.size(width))
             yield line, position - line * f.size(width), value
@@ -52,12 +60,22 @@ def _dot(f: Code, node: Node, row: Row) -> None:
     source, matrix = node.args
     target, weights, size = row.start(node), row.start(matrix), f.size(node.shape[1])
     f.zero(target, f.size(ir.product(node.shape)))
-    if estimate(ir.product(matrix.shape)) > _CACHED_ELEMENTS:  # ask for all rows first, so that their misses overlap
-        for _, column, _ in _entries(f, source, row, matrix.shape[0]):
-            for at in f.range(0, minimum(size + 15, 64), 16):
-                f.prefetch(weights + column * size + minimum(at, size - 1))
-    for line, column, value in _entries(f, source, row, matrix.shape[0]):
-        accumulate(f, target + line * size, weights + column * size, size, value)
+    machine, bytes = f.unit.workspace.target, node.dtype.itemsize
+    if not (
+        node.shape[0] == 1 and isinstance(size, int) and size * bytes <= machine.vector_bytes * machine.registers // 2
+    ):
+        for line, column, value in _entries(f, source, row, matrix.shape[0]):
+            accumulate(f, target + line * size, weights + column * size, size, value)
+        return
+
+    def prefetch(column: Value) -> None:
+        for at in [*range(0, size, 64 // bytes), *[size - 1] * bool(size * bytes % 64)]:
+            f.prefetch(weights + column * size + at)
+
+    lanes, large = machine.vector_bytes // bytes, estimate(ir.product(matrix.shape)) > _CACHED_ELEMENTS
+    entries = _entries(f, source, row, matrix.shape[0], prefetch if large else None)
+    places = [(at, at, min(lanes, size - at)) for at in range(0, size, lanes)]
+    add_multiples(f, target, places, ((value, weights + column * size) for _, column, value in entries))
 
 
 def _sum(f: Code, node: Node, row: Row) -> None:

@@ -1,7 +1,7 @@
 """The matrix product: splits it among threads and into blocks that fit the caches, and runs the tiles.
 
-A finished strip of the result is handed to the product's epilogue while it is still in the cache. Each element is one
-sum in order of depth, however the work is split.
+A finished strip of the result is handed to the product's epilogue while it is still in the cache. The order of each sum
+depends only on the sizes, not on the number of threads.
 """
 
 from __future__ import annotations
@@ -45,7 +45,12 @@ PRODUCT = Record(
     right=I64,
     stride=I64,
     panels=PTR,
+    trained=I64,  # whether the program updates the right operand
+    halves=PTR,  # if not null, the members are the halves of the depth, and their sums go here
 )
+
+#: The caller's scratch is followed by so much room for partial sums.
+HALVES_BYTES = 1 << 20
 
 _STRIP = 24  # rows: a multiple of every tile's height
 _TABLE_BYTES = 16 << 10
@@ -99,6 +104,27 @@ class _Library:
         packer = (job.right < Right.COLUMNS).select(*map(f.address, self.packers))
         f.call_pointer(packer, VOID, rows, terms, first, columns, job.stride, panels, gap)
 
+    def half(self, product: Value, member: Value | int, row: Value) -> Value:
+        """One row of the sums over half of the depth."""
+        job = PRODUCT.at(product)
+        index = member * (job.end - job.first) + (row - job.first)
+        return job.halves.to(self.type.pointer) + index * packed_depth(self.geometry, job.columns)  # type: ignore[no-any-return]
+
+    def join_part(self) -> Symbol:
+        g = self.geometry
+        f = Function(self.module, VOID, *TASK)
+        product, part, parts, scratch = f.args
+        job, sums = PRODUCT.at(product), scratch.to(self.type.pointer)
+        left, right = share(0, job.columns, part, parts, g.lanes)
+        stride = packed_depth(g, right - left)
+        for row in f.range(job.first, job.end):
+            first, second = (self.half(product, member, row) + left for member in range(2))
+            for at in f.range(0, stride, g.lanes):
+                (sums + (row - job.first) * stride + at).store((first + at).load(g.lanes) + (second + at).load(g.lanes))
+        with f.when(left < right):
+            f.call_pointer(job.epilogue, VOID, job.frame, job.table, job.first, job.end, left, right, sums, stride)
+        return self.module.define(f, "join_part")
+
     def strip(self) -> Symbol:
         """strip(rows, depth, terms, offset of the first panel, distance to the next, c, columns, height, add)"""
         g = self.geometry
@@ -133,16 +159,22 @@ class _Library:
         depth = scratch.to(I64.pointer)
         rows, packed = depth + 2 * DEPTH, (scratch + _TABLE_BYTES).to(self.type.pointer)
         result = packed + _PACKED_BYTES // size
-        height, terms, base = bottom - top, job.terms, member * job.end
+        halved = job.halves.to(I64).ne(0)
+        skipped = halved.select(member * (job.terms >> 1), 0)
+        height, terms = bottom - top, (halved & member.eq(0)).select(job.terms >> 1, job.terms - skipped)
 
         def fill(function: Value, first: Value | int, count: Value | int, out: Value) -> None:
             f.call_pointer(function, VOID, job.frame, job.table, member, first, first + count, out)
 
         def finish(row: Value, count: Value | int, column: Value, width: Value, c: Value, stride: Value) -> None:
-            first = base + row
-            f.call_pointer(
-                job.epilogue, VOID, job.frame, job.table, first, first + count, column, column + width, c, stride
-            )
+            partial, complete = f.either(halved)
+            with partial:
+                for i in f.range(0, count):
+                    f.copy(self.half(product, member, row + i) + column, c + i * stride, width)
+            with complete:
+                first = member * job.end + row
+                bounds = first, first + count, column, column + width
+                f.call_pointer(job.epilogue, VOID, job.frame, job.table, *bounds, c, stride)
 
         with f.when(job.right.eq(Right.INNER) & (job.end - job.first <= _INNER_ROWS)):
             fill(job.left_rows, top, height, rows)
@@ -175,8 +207,8 @@ class _Library:
                 lower = minimum(upper + tallest, bottom)
                 for k in f.range(0, maximum(terms, 1), step):
                     count = minimum(step, terms - k)
-                    fill(job.left_depth, k, count, depth)
-                    fill(job.right_depth, k, count, depth + DEPTH)
+                    fill(job.left_depth, skipped + k, count, depth)
+                    fill(job.right_depth, skipped + k, count, depth + DEPTH)
                     with f.when(~in_place):
                         self.pack(f, product, depth + DEPTH, count, column, width, packed, gap // size)
                         for i in f.range(0, count, 8):
@@ -196,6 +228,10 @@ class _Library:
         f = Function(self.module, VOID, *TASK)
         product, part, parts, scratch = f.args
         job = PRODUCT.at(product)
+        with f.when(job.halves.to(I64).ne(0) & (parts > 1)):
+            left, right = share(0, job.columns, part % (parts >> 1), parts >> 1, g.lanes)
+            f.call(block, product, part // (parts >> 1), job.first, job.end, left, right, scratch)
+            f.ret()
         bounds = [(job.first_member, job.end_member), (job.first, job.end), (f.const(0), job.columns)]
         variables = [(f.var(low), f.var(high)) for low, high in bounds]
         members, rows = (high - low for low, high in bounds[:2])
@@ -224,18 +260,37 @@ class _Library:
             self.pack(f, product, rows, count, left, right - left, panels, f.const(depth * g.panel))
         return self.module.define(f, "prepack_part")
 
-    def launcher(self, symbol: Symbol, task: Symbol) -> None:
-        f = Function.like(self.module, symbol)
-        product, scratch, threads = f.args
+    def parts(self, product: Value, threads: Value) -> Any:
         job = PRODUCT.at(product)
         # With few rows or terms the cost is that of moving the operands.
         rows = (job.end_member - job.first_member) * (job.end - job.first + 3)
-        cycles = rows * (job.terms + 4) * ceil_div(job.columns, self.geometry.lanes) // 2
-        f.call(PARALLEL, f.address(task), product, minimum(threads, cycles // GRAIN), scratch)
-        f.define(symbol)
+        return minimum(threads, rows * (job.terms + 4) * ceil_div(job.columns, self.geometry.lanes) // (2 * GRAIN))
+
+    def define_multiply(self) -> None:
+        """Threads update and transpose a weight by rows. To keep each row in one core's cache, a small batch takes
+        it by rows too: as two halves of the depth, on any number of threads, so that the bits are the same."""
+        f, task = Function.like(self.module, multiply(self.type)), self.multiply_part()
+        product, scratch, threads = f.args
+        job, parts = PRODUCT.at(product), self.parts(product, threads)
+        rows, job.halves = job.end - job.first, 0
+        fits = 2 * rows * packed_depth(self.geometry, job.columns) * self.type.bytes <= HALVES_BYTES
+        large = (job.terms >= 2 * _MANY_ROWS) & (self.parts(product, f.const(2)) > 1)
+        with f.when(job.trained.ne(0) & (rows < _MANY_ROWS) & fits & large):
+            job.halves, job.end_member = scratch + SCRATCH_BYTES, 2
+            f.call(PARALLEL, f.address(task), product, parts & -2, scratch)
+            f.call(PARALLEL, f.address(self.join_part()), product, parts, scratch)
+            f.ret()
+        f.call(PARALLEL, f.address(task), product, parts, scratch)
+        f.define(multiply(self.type))
+
+    def define_prepack(self) -> None:
+        f = Function.like(self.module, prepack(self.type))
+        product, scratch, threads = f.args
+        f.call(PARALLEL, f.address(self.prepack_part()), product, self.parts(product, threads), scratch)
+        f.define(prepack(self.type))
 
 
 def define(module: Module, geometry: Geometry) -> None:
     library = _Library(module, geometry)
-    library.launcher(multiply(geometry.type), library.multiply_part())
-    library.launcher(prepack(geometry.type), library.prepack_part())
+    library.define_multiply()
+    library.define_prepack()
