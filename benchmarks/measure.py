@@ -12,7 +12,7 @@ import sys
 import numpy as np
 import workloads
 
-#: Beyond this many seconds a step, one thread is not worth trying.
+#: Beyond this many seconds a step, one thread is not worth trying. A session is many short steps.
 LONG_STEP = 0.05
 
 
@@ -55,7 +55,7 @@ def timings(library, kind, sizes, threads, budget):
     for variant in library.variants(kind, sizes) if hasattr(library, "variants") else [{}]:
         for count in threads:
             results.append(in_fork(trial, library, kind, sizes, variant, count, budget))
-            if results[-1].get("seconds", np.inf) > LONG_STEP:
+            if results[-1].get("seconds", np.inf) > LONG_STEP and kind != "session":
                 break
     return results
 
@@ -63,6 +63,8 @@ def timings(library, kind, sizes, threads, budget):
 def difference(library, kind, sizes):
     """How far Reknit's native code is from its reference, relative to the outputs or to each parameter's change."""
     batches, outcomes = workloads.minibatches(kind, sizes)[:2], []
+    if kind in ("tagger", "seq2seq"):
+        library.RATE = 1.0  # at the usual rate, these changes are as small as the parameters' own rounding
     for backend in ("numpy", "native"):
         os.environ["REKNIT_BACKEND"] = backend
         library.C.cntk_py.reset_random_seed(1)

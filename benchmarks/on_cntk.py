@@ -45,8 +45,12 @@ def manual_step(loss, x, y, learner):
     return step
 
 
-def convolution(x, _inputs, maps, window, stride, groups, bias):
-    return C.layers.Convolution2D((window, window), maps, pad=True, strides=stride, groups=groups, bias=bias)(x)
+def convolution(x, inputs, maps, window, stride, groups, bias):
+    if groups == 1:
+        return C.layers.Convolution2D((window, window), maps, pad=True, strides=stride, bias=bias)(x)
+    kernel = C.parameter((maps, inputs // groups, window, window), init=C.glorot_uniform())  # the layer has no groups
+    x = C.convolution(kernel, x, (stride, stride), auto_padding=[False, True, True], groups=groups)
+    return x + C.parameter((maps, 1, 1)) if bias else x
 
 
 def project(x, inputs, outputs):

@@ -28,8 +28,8 @@ AVX2_ONLY = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
-#: Rounding moves a few inputs of ReLU across zero, and a small step is itself rounded as it joins a parameter.
-TOLERANCE = 0.02
+#: Rounding moves a few inputs of ReLU across zero, which changes whole terms of a gradient.
+TOLERANCE = 0.01
 #: Weights beyond this size come from memory at each step.
 CACHE_BYTES = 128 << 20
 peak_operations = functools.cache(machine.operations_per_second)
