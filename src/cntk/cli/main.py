@@ -27,6 +27,11 @@ SUBCOMMANDS = {
         "show MODEL [-o DRAWING.svg] [--unfold]",
         "List a model's inputs, layers, shapes and parameter counts, or draw it.",
     ),
+    "convert": Subcommand(
+        "cntk.cli.convert",
+        "convert OLD NEW [--outputs NODE ...]",
+        "Write a model as NEW.onnx, its weights as NEW.npz, or under any other name in the v2 format.",
+    ),
     "predict": Subcommand(
         "cntk.cli.predict",
         "predict MODEL DATA [-o RESULT] [--outputs NODE ...] [--fields INPUT=FIELD ...]",

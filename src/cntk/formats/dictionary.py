@@ -209,6 +209,13 @@ def decode(stream: BinaryIO) -> dict[str, Any]:
     return _Decoder(stream, large).dictionary(message)
 
 
+def is_onnx(stream: BinaryIO) -> bool:
+    stream.seek(0)
+    start = stream.read(16)
+    stream.seek(0)
+    return bool(_ONNX_START.match(start)) and not _START.match(start)
+
+
 def _verify(stream: BinaryIO) -> None:
     stated = stated_checksum(stream)
     if stated is None:
@@ -216,8 +223,8 @@ def _verify(stream: BinaryIO) -> None:
         start = stream.read(16)
         if start.startswith(_LARGE) or _START.match(start):
             return
-        if _ONNX_START.match(start):
-            raise FormatError("it is an ONNX model, and ONNX is not supported")
+        if is_onnx(stream):
+            raise FormatError("it is an ONNX model, which only load_model reads")
         raise FormatError("it is not a CNTK file" if start else "it is empty")
     checksum = 0
     while chunk := stream.read(2**18):

@@ -21,13 +21,23 @@ def save_legacy_model(root: Node, path: files.FileName) -> None:
     files.write(path, printer.to_chunks(exporting.to_network(root)))
 
 
+def save_onnx_model(root: Node, path: files.FileName, name: str, external: bool = False) -> None:
+    from cntk.formats import onnx  # optional
+
+    onnx.save_model(root, path, name, external)
+
+
 def to_bytes(root: Node, name: str) -> bytes:
     return b"".join(encode(root, name).chunks)
 
 
-def load_model(source: files.Source, revive: reader.Revive) -> tuple[Node, str]:
-    """The root of a v1 or v2 model, and the model's name."""
+def load_model(source: files.Source, revive: reader.Revive, as_onnx: bool = False) -> tuple[Node, str]:
+    """The root of a v1, v2 or ONNX model, and the model's name."""
     with files.reading(source) as stream, files.distrusting():
+        if as_onnx or dictionary.is_onnx(stream):
+            from cntk.formats import onnx  # optional
+
+            return onnx.load_model(stream, source)
         if is_v1(stream):
             return network.to_graph(parser.read(stream)), ""
         model = Document(dictionary.decode(stream))

@@ -165,10 +165,13 @@ class Function(Runnable):
         format: ModelFormat = ModelFormat.CNTKv2,
         use_external_files_to_store_parameters: bool = False,
     ) -> None:
-        """Writes the model to a file that CNTK 2.7 can load. A failure leaves any earlier file as it was."""
-        if use_external_files_to_store_parameters:
+        """Writes a file that CNTK 2.7 can load, or an ONNX model. A failure leaves any earlier file as it was."""
+        if ModelFormat(format) is ModelFormat.ONNX:
+            _models().save_onnx_model(self.node, filename, self.name, use_external_files_to_store_parameters)
+        elif use_external_files_to_store_parameters:
             raise ValueError("use_external_files_to_store_parameters applies to ONNX only")
-        _models(format).save_model(self.node, filename, self.name)
+        else:
+            _models().save_model(self.node, filename, self.name)
 
     def serialize(self) -> dict[str, Any]:
         """What a model file holds of a user function. For a whole model, use `save` or `pickle`."""
@@ -182,9 +185,9 @@ class Function(Runnable):
 
     @staticmethod
     def load(model: Any, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2) -> Function:
-        """The model in a file or in bytes, whether Python, BrainScript or NDL wrote it."""
+        """The model in a file or in bytes, whether Python, BrainScript, NDL or an ONNX exporter wrote it."""
         check_device(device)
-        root, name = _models(format).load_model(model, Function._revive)
+        root, name = _models().load_model(model, Function._revive, ModelFormat(format) is ModelFormat.ONNX)
         return Function.of(root, name=name)
 
     @staticmethod
@@ -217,9 +220,7 @@ def BlockFunction(op_name: str, name: str) -> Callable[[Callable[..., Any]], Fun
     return lambda f: Function(f, make_block=True, op_name=op_name, name=name)
 
 
-def _models(format: ModelFormat = ModelFormat.CNTKv2) -> Any:
-    if ModelFormat(format) is ModelFormat.ONNX:
-        raise ValueError("ModelFormat.ONNX is not supported")
+def _models() -> Any:
     return importlib.import_module("cntk.formats.models")  # slow to import
 
 
