@@ -20,7 +20,7 @@ from cntk.losses import *
 from cntk.metrics import *
 from cntk.ops import *
 from cntk.train import *
-from cntk.train import trainer
+from cntk.train import distributed, trainer
 from cntk.variables import *
 
 #: The release of CNTK whose API this is.

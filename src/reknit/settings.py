@@ -22,4 +22,10 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def share_cores(processes: int) -> None:
+    """Leaves cores to the other processes that use them, unless the number of threads has been chosen."""
+    if not os.environ.get("REKNIT_THREADS") and threads[0] == min(usable_cores(), MOST_THREADS):
+        set_threads(max(1, usable_cores() // processes))
+
+
 set_threads(int(os.environ.get("REKNIT_THREADS") or usable_cores()))

@@ -11,8 +11,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 
+from cntk import device
 from cntk.cli import dumping, evaluation, svd, training, writing
 from cntk.cli.log import Log
+from cntk.cli.parallel import Job
 from cntk.formats import files
 from cntk.script.building import edit_models
 from cntk.script.config import Config
@@ -31,6 +33,8 @@ ACTIONS: dict[str, Callable[[Config, Log], None]] = {
     "dumpNodes": dumping.dump_nodes,
     "SVD": svd.factorize,
 }
+#: The workers of a job share these. The main one runs the others.
+_SHARED = (training.train, evaluation.test, evaluation.cross_validate)
 _UNSUPPORTED = ("adapt", "bnstat", "convertdbn", "exportdbn", "createlabelmap", "devtest", "plot", "writewordandclass")
 #: Settings that any command may have: hints about memory and GPUs, and those that only some actions read.
 _HINTS = (
@@ -48,19 +52,25 @@ def run(arguments: Sequence[str]) -> None:
     config = Config.from_arguments(arguments)
     # Every command is checked first, so that a slip in the last does not show only after hours of training.
     steps = [(block, action) for block in _commands(config) for action in _actions(block)]
-    with _open_log(config) as log:
+    job = Job(config)
+    with _open_log(config, job.rank) as log:
         log(f"Reknit {version('reknit')} at {_now()}\n\ncntk  {'  '.join(arguments)}")
-        if config.boolean("parallelTrain", False):
+        if job.is_parallel:
+            log(f"Worker {job.rank} of {job.size}.")
+        elif config.boolean("parallelTrain", False):
             log("parallelTrain has no effect in a single process.")
         _limit_threads(config, log)
         for block, action in steps:
             _announce(f"{block.name} command ({action} action)", log)
             _choose_device(block, log)
             block.ignore(*_HINTS)
-            ACTIONS[action](block, log)
+            if ACTIONS[action] in _SHARED:
+                ACTIONS[action](block, log)
+            else:
+                job.once(ACTIONS[action], block, log)
             if block.integer("traceLevel", 0):
                 log(f'\nAction "{action}" complete.')
-        if config.string("doneFile", ""):
+        if config.string("doneFile", "") and not job.rank:
             files.write(config.path("doneFile"), [f"Successfully finished at {_now()} on {platform.node()}\n".encode()])
         config.warn_unused()
         log("\n__COMPLETED__" if log.timestamps else "\nCOMPLETED.")
@@ -87,18 +97,24 @@ def _actions(block: Config) -> list[str]:
 
 
 @contextlib.contextmanager
-def _open_log(config: Config) -> Iterator[Log]:
-    """The log, on standard error or in the file that `stderr` names. It gets all warnings too."""
+def _open_log(config: Config, rank: int) -> Iterator[Log]:
+    """The log, on standard error or in the file that `stderr` names. It gets all warnings too.
+
+    Only the main worker of a job logs to standard error. The others add their rank to the name of the file.
+    """
     log = Log(sys.stderr, config.boolean("timestamping", False))
     with contextlib.ExitStack() as stack:
         path = config.string("stderr", "")
         if path not in ("", "-"):
             if log.timestamps:
                 path = "_".join([path, *config.strings("command", ["train"])]) + ".log"
+            path += f".rank{rank}" if rank else ""
             log(f"Redirecting stderr to file {path}")
             native_path(path).parent.mkdir(parents=True, exist_ok=True)
             mode = "a" if config.boolean("appendLogFile", False) else "w"
             log.stream = stack.enter_context(native_path(path).open(mode, encoding="utf-8", errors="replace"))
+        elif rank:
+            log.stream = stack.enter_context(open(os.devnull, "w", encoding="utf-8", errors="replace"))
         stack.enter_context(warnings.catch_warnings(action="default", category=ScriptWarning))
         warnings.showwarning = lambda message, *origin, **more: log(f"WARNING: {message}")
         try:
@@ -125,8 +141,21 @@ def _limit_threads(config: Config, log: Log) -> None:
 
 
 def _choose_device(block: Config, log: Log) -> None:
-    if block.string("deviceId", "auto").lower() not in ("auto", "cpu") and block.integer("deviceId") >= 0:
-        log(f"GPU {block.integer('deviceId')} is not available, so this runs on the CPU.")
+    """A config that asks for a missing GPU still runs, since many were written with `deviceId = 0`."""
+    name, lock = block.string("deviceId", "auto").lower(), block.boolean("lockGPU", True)
+    *gpus, chosen = device.all_devices() if name not in ("cpu", "-1") else [device.cpu()]
+    excluded = block.integers("excludedDevices", [])
+    wanted = [x for x in gpus if x.id() not in excluded]
+    if name not in ("auto", "cpu"):
+        number = block.integer("deviceId")
+        wanted = [x for x in wanted if x.id() == number]
+        if number >= 0 and not wanted:
+            log(f"GPU {number} is not available, so this runs on the CPU.")
+    if wanted:
+        # Where other processes have locked them all, the first is shared.
+        chosen = next((x for x in wanted if device.try_set_default_device(x, lock)), wanted[0])
+        log(f"Running on {chosen}.")
+    device.try_set_default_device(chosen)
 
 
 def _now() -> str:

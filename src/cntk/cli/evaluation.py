@@ -36,15 +36,15 @@ class Scorer:
         self.operations = [operation(known[x]) for x in criteria.values()]
         self._evaluator = Evaluator(Function.of(root))
 
-    def measure(self, minibatch: Minibatch) -> Sequence[tuple[float, int]]:
-        return self._evaluator.test_metrics(minibatch)
+    def measure(self, minibatch: Minibatch, shared: bool = False) -> Sequence[tuple[float, int]]:
+        return self._evaluator.test_metrics(minibatch, shared)
 
     def score(self, reader: Reader, size: int, log: Log, limit: int = 0, cadence: Cadence = _SILENT) -> Tally:
-        names = self.names
+        names, shared = self.names, reader.job.is_parallel
         whole, part, first, number = Tally(names), Tally(names), 1, 0
         with log.progress("Evaluating", limit) as advance:
-            for number, minibatch in enumerate(reader.sweep(self.inputs, size, limit), 1):
-                totals = self.measure(minibatch)
+            for number, minibatch in enumerate(reader.sweep(self.inputs, size, limit, shared), 1):
+                totals = self.measure(minibatch, shared)
                 whole.add(totals)
                 part.add(totals)
                 advance(totals[0][1])

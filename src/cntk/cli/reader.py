@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from cntk import io
 from cntk.cli import deserializers
+from cntk.cli.parallel import Job
 from cntk.graph import Variable
 from cntk.script.config import Config, to_boolean, to_integer
 
@@ -24,7 +25,7 @@ class Reader:
     """`training` allows truncated sequences. `shuffle` is what `randomize` defaults to; None forbids shuffling."""
 
     def __init__(self, config: Config, shuffle: bool | None, training: bool = False) -> None:
-        self.config = config
+        self.config, self.job = config, Job(config)
         self._deserializers = deserializers.from_reader(config)
         config.ignore(*_HINTS)
         config.choice("miniBatchMode", ["partial"], "partial")
@@ -51,8 +52,13 @@ class Reader:
         """What the `minibatchSize` setting comes to."""
         return size * self._lanes[min(epoch, len(self._lanes) - 1)] if self._lanes else size
 
-    def epoch(self, inputs: Sequence[Variable], size: int, index: int, samples: int) -> Iterator[Minibatch]:
-        """The minibatches of an epoch of so many `samples`, or of one sweep if that is 0. Epochs count from 0."""
+    def epoch(
+        self, inputs: Sequence[Variable], size: int, index: int, samples: int, shared: bool = False
+    ) -> Iterator[Minibatch]:
+        """The minibatches of an epoch of so many `samples`, or of one sweep if that is 0. Epochs count from 0.
+
+        If they are `shared`, each worker of the job gets its part of each.
+        """
         source = self._source(size if self._lanes else self._length)
         jumps = self._due != (source, index)
         # Truncated sequences run on across the ends of sweeps, so their epochs must be counted.
@@ -62,14 +68,15 @@ class Reader:
             source.seek(index * samples)
         self._due = None
         end = (index + 1) * samples or io.INFINITELY_REPEAT
-        yield from self._read(source, inputs, self.samples_per_minibatch(size, index), end, one_sweep=not samples)
+        size = self.samples_per_minibatch(size, index)
+        yield from self._read(source, inputs, size, end, shared, one_sweep=not samples)
         self._due = source, index + 1
 
-    def sweep(self, inputs: Sequence[Variable], size: int, limit: int = 0) -> Iterator[Minibatch]:
+    def sweep(self, inputs: Sequence[Variable], size: int, limit: int = 0, shared: bool = False) -> Iterator[Minibatch]:
         """The whole sequences of the first sweep, or of its first `limit` samples."""
         source, self._due = self._source(0), None
         source.seek(0)
-        return self._read(source, inputs, size, limit or io.INFINITELY_REPEAT, one_sweep=True)
+        return self._read(source, inputs, size, limit or io.INFINITELY_REPEAT, shared, one_sweep=True)
 
     @functools.cached_property
     def _sweep_samples(self) -> int:
@@ -81,7 +88,7 @@ class Reader:
         return self._sources[length]
 
     def _read(
-        self, source: io.MinibatchSource, inputs: Sequence[Variable], size: int, end: int, one_sweep: bool
+        self, source: io.MinibatchSource, inputs: Sequence[Variable], size: int, end: int, shared: bool, one_sweep: bool
     ) -> Iterator[Minibatch]:
         streams = {name.lower(): stream for name, stream in source.streams.items()}
         for x in inputs:
@@ -89,7 +96,8 @@ class Reader:
                 message = f"the network needs the input '{x.name}', which this reader does not have"
                 raise self.config.error("input", message, x.name, source.streams)
         input_map = {x: streams[x.name.lower()] for x in inputs}
-        while minibatch := source.next_in_epoch(size, end, input_map):
+        partition = (self.job.size, self.job.rank) if shared else (1, 0)
+        while minibatch := source.next_in_epoch(size, end, input_map, *partition):
             yield minibatch
             if one_sweep and any(data.end_of_sweep for data in minibatch.values()):
                 return

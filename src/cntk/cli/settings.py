@@ -56,7 +56,7 @@ def cadence(config: Config, every: int) -> Cadence:
     return Cadence(config.integer("firstMBsToShowResult", 0), config.integer("numMBsToShowResult", every))
 
 
-def _one_of(config: Config, *names: str) -> str | None:
+def one_of(config: Config, *names: str) -> str | None:
     given = [name for name in names if config.strings(name, [])]
     if len(given) > 1:
         raise config.error(given[1], f"{given[0]} and {given[1]} exclude each other; remove one, or set it to default")
@@ -103,12 +103,12 @@ class Settings:
         self.minibatch_sizes = sizes(config, "minibatchSize", [256])
         self.auto = AutoAdjust(config.block("AutoAdjust", optional=True), self.minibatch_sizes)
 
-        self._rate_name = _one_of(config, "learningRatesPerSample", "learningRatesPerMB")
+        self._rate_name = one_of(config, "learningRatesPerSample", "learningRatesPerMB")
         if not self._rate_name and self.auto.search != "before":
             config.text("learningRatesPerSample")  # raises, and points at any misspelling
         self.rates = _amounts(config, self._rate_name or "learningRatesPerSample", [])
         self.least_rate = config.number("minLearningRatePerSample", float(np.float32(1e-9)))
-        self._momentum_name = _one_of(config, "momentumPerMB", "momentumPerSample", "momentumAsTimeConstant")
+        self._momentum_name = one_of(config, "momentumPerMB", "momentumPerSample", "momentumAsTimeConstant")
         read = _amounts if self._momentum_name == "momentumAsTimeConstant" else _fractions
         self.momenta = read(config, self._momentum_name or "momentumPerMB", [0.9])
 

@@ -7,6 +7,7 @@ import math
 import shutil
 import statistics
 import time
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from cntk.cli import tuning
@@ -14,6 +15,7 @@ from cntk.cli.evaluation import Scorer
 from cntk.cli.log import Log, Tally, fixed
 from cntk.cli.networks import named_nodes
 from cntk.cli.optimizer import Optimizer, schedule_nodes
+from cntk.cli.parallel import Job
 from cntk.cli.precompute import precompute
 from cntk.cli.reader import Reader
 from cntk.cli.saving import ModelFiles, Progress
@@ -30,11 +32,11 @@ _NOT_A_NUMBER = "The training criterion is not a number (NAN)."
 
 def train(config: Config, log: Log) -> None:
     """Trains a new network, or with `makeMode` goes on from the last saved epoch."""
-    settings = Settings(config.block("SGD"))
-    if "ParallelTrain" in settings.config and settings.config.is_block("ParallelTrain"):
+    settings, job = Settings(config.block("SGD")), Job(config)
+    if settings.config.is_block("ParallelTrain") and not job.is_parallel:
         log("parallelTrain option is not enabled. ParallelTrain config will be ignored.")
     files = ModelFiles(settings.config.path("modelPath"), settings.epochs)
-    done = files.latest() if config.boolean("makeMode", True) else None
+    done = job.once(files.latest) if config.boolean("makeMode", True) else None
     if done is None and not has_builder(config):
         raise config.error("action", "train needs a network builder, such as a BrainScriptNetworkBuilder block")
     if done == settings.epochs:
@@ -57,6 +59,7 @@ class Training:
 
     def __init__(self, config: Config, settings: Settings, network: Network, files: ModelFiles, log: Log) -> None:
         self.settings, self.network, self.files, self.log = settings, network, files, log
+        self.job = Job(config)
         losses = named_nodes(network, settings.config, "trainCriterionNodeName", network.criteria)
         if not losses:
             raise config.error("action", "the network has no training criterion; list one in criterionNodes")
@@ -67,7 +70,7 @@ class Training:
         self.validation = Reader(config.block("cvReader"), shuffle=False) if "cvReader" in config else None
         self.optimizer = Optimizer(settings, network, list(criteria.values()), self._momentum(0))
         self.board = None
-        if settings.config.string("tensorBoardLogDir", ""):
+        if settings.config.string("tensorBoardLogDir", "") and not self.job.rank:
             self.board = TensorBoardProgressWriter(log_dir=settings.config.path("tensorBoardLogDir"))
         self.progress = Progress()
         self.epoch_samples = settings.epoch_size  # 0 until the length of a sweep is known
@@ -80,19 +83,20 @@ class Training:
             if self.network.pending:
                 limit = 0 if self.settings.precompute_on_all else self.settings.epoch_size
                 precompute(self.network, partial(self.reader.sweep, size=1024, limit=limit), self.log)
-            self.network.save(self.files.model(epoch))
+            self.job.once(self.network.save, self.files.model(epoch))
         if epoch:
+            self.optimizer.distribute(epoch)
             self._read_checkpoint(epoch)
         while epoch < self.settings.epochs:
             following = self._epoch(epoch)
             if following is None:
-                self.network.save(self.files.path)
+                self.job.once(self.network.save, self.files.path)
                 self.log("Finished training and saved final model")
                 break
             epoch = following
         for name, (_, done) in self.progress.best.items():
             best, copy = self.files.model(int(done)), f"{self.files.path}_{name}"
-            shutil.copyfile(best, copy)
+            self.job.once(shutil.copyfile, best, copy)
             self.log(f"Best epoch for criterion '{name}' is {int(done)} and model {best} copied to {copy}")
         if self.board:
             self.board.close()
@@ -111,6 +115,7 @@ class Training:
         """Runs an epoch, and gives the next one: an earlier one after a rollback, or None to end early."""
         settings, progress, started = self.settings, self.progress, time.perf_counter()
         schedule_nodes(self.network, settings, epoch, self.log)
+        self.optimizer.distribute(epoch)
         self._choose_rate(epoch)
         if progress.rate < settings.least_rate:
             reason = f"is less than minLearningRatePerSample {settings.least_rate:.8g}. Training complete."
@@ -127,6 +132,7 @@ class Training:
             self.log("\nStarting minibatch loop.")
         self.optimizer.configure(progress.rate, momentum)
         tally = self._learn(epoch, size)
+        self.optimizer.synchronize()
         progress.samples_seen += tally.counts[0]
         self.log(
             f"Finished {self._title(epoch)}: [Training] {tally}; totalSamplesSeen = {progress.samples_seen}; "
@@ -170,9 +176,9 @@ class Training:
     def _trial(self, epoch: int, rate: float, size: int) -> float:
         model, state = models.to_bytes(self.network.root, ""), self.optimizer.state()
         self.optimizer.configure(rate, self._momentum(epoch))
-        step, tally = self.optimizer.step if rate else self.scorer.measure, Tally(self.scorer.names)
-        for minibatch in self.reader.epoch(self.scorer.inputs, size, epoch, self.settings.epoch_size):
-            tally.add(step(minibatch))
+        tally = Tally(self.scorer.names)
+        for totals in self._steps(epoch, rate, size):
+            tally.add(totals)
             if tally.counts[0] >= tuning.trial_samples(self.settings, epoch):
                 break
         models.restore_model(self.network.root, model)
@@ -181,16 +187,18 @@ class Training:
         self.log(f"  Finished Mini-Epoch[{epoch + 1}]: {tally}; {tried}")
         return tally.averages[0]
 
+    def _steps(self, epoch: int, rate: float, size: int) -> Iterator[Sequence[tuple[float, int]]]:
+        """Goes through an epoch, and gives the totals of each minibatch."""
+        shared = self.optimizer.is_shared
+        for minibatch in self.reader.epoch(self.scorer.inputs, size, epoch, self.settings.epoch_size, shared):
+            yield self.optimizer.step(minibatch) if rate else self.scorer.measure(minibatch, shared)
+
     def _learn(self, epoch: int, size: int) -> Tally:
         settings, names = self.settings, self.scorer.names
-        step = self.optimizer.step if self.progress.rate else self.scorer.measure
         whole, part = Tally(names), Tally(names)
         first, since = 1, time.perf_counter()
         with self.log.progress(self._title(epoch), self.epoch_samples) as advance:
-            for number, minibatch in enumerate(
-                self.reader.epoch(self.scorer.inputs, size, epoch, settings.epoch_size), 1
-            ):
-                totals = step(minibatch)
+            for number, totals in enumerate(self._steps(epoch, self.progress.rate, size), 1):
                 whole.add(totals)
                 part.add(totals)
                 advance(totals[0][1])
@@ -241,7 +249,7 @@ class Training:
         if is_due:
             self.progress.recent = []
         goes_on = not adjusts or tuning.adjust_rate(auto, self.progress, before, criterion, self.log)
-        self._save(done)
+        self.job.once(self._save, done)
         return done if goes_on else None
 
     def _roll_back(self, done: int) -> int:
@@ -250,7 +258,7 @@ class Training:
         models.restore_model(self.network.root, path)
         self._read_checkpoint(done)
         for later in range(done + 1, done + self.settings.auto.interval):
-            self.files.model(later).unlink(missing_ok=True)
+            self.job.once(self.files.model(later).unlink, missing_ok=True)
         self.progress.rate, self.progress.reductions = current.rate, current.reductions
         return done
 

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from cntk import probes, runtime
-from cntk.device import DeviceDescriptor, require_cpu
+from cntk.device import DeviceDescriptor, computing_on
 from cntk.eval.criteria import Criterion, Total, as_functions
 from cntk.functions import Function
 from cntk.graph import Operand, Variable
 from cntk.logging.writer import ProgressWriter
+from cntk.workers import world
 
 Writers: TypeAlias = ProgressWriter | Sequence[ProgressWriter] | None
 
@@ -31,13 +32,10 @@ class Evaluator:
         for writer in self._writers:
             if not isinstance(writer, ProgressWriter):
                 raise TypeError(f"progress_writers must be ProgressWriters, not {type(writer).__name__}")
-        criteria = self._metrics
-        self._test = runtime.Call(
-            [metric.value for metric in criteria],
-            lambda cx: [node for metric in criteria for node in metric.lower(cx)],
-            training=False,
-            arguments=inputs,
-        )
+        self._test = runtime.Call([metric.value for metric in self._metrics], self._lower_metrics, arguments=inputs)
+
+    def _lower_metrics(self, cx: runtime.Lowering) -> list[Any]:
+        return [node for metric in self._metrics for node in metric.lower(cx)]
 
     @property
     def evaluation_function(self) -> Function | None:
@@ -49,23 +47,31 @@ class Evaluator:
         """All metrics."""
         return self._evaluation_functions
 
-    def test_metrics(self, arguments: Any) -> list[Total]:
-        """Each metric's `sum`, `samples` and `average` on one minibatch, given as for `Function.eval`."""
+    def test_metrics(self, arguments: Any, distributed: bool = False) -> list[Total]:
+        """Each metric's `sum`, `samples` and `average` on one minibatch, given as for `Function.eval`.
+
+        If `distributed`, all workers call this and get the totals over their minibatches, of which any may be `{}`.
+        """
         self._require_metric()
-        results = self._test.run(arguments)
+        results = self._test_together(arguments) if distributed else self._test.run(arguments)
         totals = [Total(float(value), int(samples)) for value, samples in zip(results[::2], results[1::2])]
         for writer in self._writers:
             writer.update_test(totals[0].samples, totals[0].sum)
         return totals
 
+    def _test_together(self, arguments: Any) -> list[float]:
+        own = [0.0] * (2 * len(self._metrics))
+        if not (isinstance(arguments, dict) and not arguments):
+            results = self._test.run(arguments)
+            own = [float(x) for value, count in zip(results[::2], results[1::2]) for x in (count and value, count)]
+        return [sum(terms) for terms in zip(*world().gather("tests a minibatch", own))]
+
     def test_minibatch(
         self, arguments: Any, device: DeviceDescriptor | None = None, distributed: bool = False
     ) -> float:
         """The first metric's average per sample on one minibatch, given as for `Function.eval`."""
-        require_cpu(device)
-        if distributed:
-            raise ValueError("distributed=True is not supported: there is only one worker")
-        return self.test_metrics(arguments)[0].average
+        with computing_on(device):
+            return self.test_metrics(arguments, distributed)[0].average
 
     def summarize_test_progress(self) -> None:
         """Has the progress writers report the testing since the last summary."""
@@ -73,8 +79,8 @@ class Evaluator:
             writer.write_test_summary()
 
     def print_node_timing(self) -> None:
-        """Prints what `cntk.debugging.set_node_timing` has measured."""
-        probes.print_node_timing()
+        """Prints the time of each layer, as gathered under `debugging.set_node_timing`."""
+        probes.print_node_timing(function.output for function in self._evaluation_functions)
 
     def _require_metric(self) -> None:
         if not self._metrics:

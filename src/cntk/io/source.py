@@ -134,10 +134,17 @@ class MinibatchSource(Source):
             raise ValueError(f"a minibatch of {size} samples is too large; to read one sweep, set max_sweeps=1")
         return self._next(size, self._max_samples, self._max_sweeps, input_map, partitions, partition)
 
-    def next_in_epoch(self, size: int, end: int, input_map: Mapping[Any, StreamInformation] | None = None) -> Minibatch:
+    def next_in_epoch(
+        self,
+        size: int,
+        end: int,
+        input_map: Mapping[Any, StreamInformation] | None = None,
+        partitions: int = 1,
+        partition: int = 0,
+    ) -> Minibatch:
         """A minibatch that does not cross the end of a sweep, or `{}` once `samples_read` has reached `end`."""
         end_sweep = self._max_sweeps if self._truncation else min(self._position.sweep + 1, self._max_sweeps)
-        return self._next(size, min(end, self._max_samples), end_sweep, input_map, 1, 0)
+        return self._next(size, min(end, self._max_samples), end_sweep, input_map, partitions, partition)
 
     def _next(
         self,

@@ -49,6 +49,8 @@ class Lowering:
         self.shared: dict[Any, Any] = {}
         self.updates: dict[ir.Storage, ir.Node] = {}
         self.calls_user_code = False
+        #: The rank in a distributed job. Each worker draws other random numbers for its samples.
+        self.worker = 0
         #: Values that nobody asked for, but whose computation the user can observe.
         self.effects: list[ir.Node] = []
         self._user_operands: list[ir.Node] = []
@@ -133,7 +135,7 @@ class Lowering:
         digest = hashlib.blake2b(f"{int(node.attributes.get('rngSeed', 0))} {draw}".encode(), digest_size=6).digest()
         key, size = int.from_bytes(digest), ir.product(type.shape)
         if type.layout or isinstance(size, ir.Size):
-            return ir.random(count + key, type)
+            return ir.random(count + (key + (self.worker << 32)), type)
         drawn = count * size  # successive calls go on in one stream, whatever their size
         return ir.random(ir.elementwise("floor", drawn / 2**32) + key, type, drawn)
 

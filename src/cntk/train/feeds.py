@@ -22,6 +22,7 @@ from cntk.io import (
     UserMinibatchSource,
 )
 from cntk.learners.schedules import Schedule, learning_parameter_schedule, whole_number
+from cntk.workers import World
 
 Streams: TypeAlias = Mapping[Variable, StreamInformation]
 #: A limit or frequency that is never reached.
@@ -81,13 +82,16 @@ class Feed:
         if most_samples >= UNLIMITED and self.source.is_infinite():
             raise ValueError(f"{role} minibatch source must have a limited number of samples or sweeps")
 
-    def next(self, size: int) -> dict[Variable, MinibatchData]:
-        """About `size` samples, or nothing at the end of the data."""
+    def next(self, size: int, world: World | None = None) -> dict[Variable, MinibatchData] | None:
+        """About `size` samples, or None at the end of the data. In a `world`: this worker's share, which may be {}."""
+        workers, rank = (world.size, world.rank) if world else (1, 0)
         if isinstance(self.source, MinibatchSource):
-            minibatch = self.source.next_minibatch(size)
+            minibatch = self.source.next_minibatch(size, num_data_partitions=workers, partition_index=rank)
         else:
-            minibatch = self.source.next_minibatch(size, 1, 0, None)
-        by_name = {stream.name: data for stream, data in minibatch.items()}
+            minibatch = self.source.next_minibatch(size, workers, rank, None)
+        if not (any(world.gather("reads a minibatch", bool(minibatch))) if world else minibatch):
+            return None
+        by_name = {stream.name: data for stream, data in (minibatch or {}).items()}
         try:
             return {variable: by_name[name] for variable, name in self.names.items()} if minibatch else {}
         except KeyError as error:
@@ -102,14 +106,14 @@ class Measurement:
     sizes: Schedule
     most_samples: int = UNLIMITED
 
-    def run(self, evaluator: Evaluator) -> tuple[Total, int]:
-        """The first metric over the whole pass, and the number of minibatches."""
+    def run(self, evaluator: Evaluator, world: World | None = None) -> tuple[Total, int]:
+        """The first metric over the whole pass, and the number of minibatches. A `world` shares the work."""
         metric, samples, minibatches = 0.0, 0, 0
         while samples < self.most_samples:
-            minibatch = self.feed.next(min(int(self.sizes[samples]), self.most_samples - samples))
-            if not minibatch:
+            minibatch = self.feed.next(min(int(self.sizes[samples]), self.most_samples - samples), world)
+            if minibatch is None:
                 break
-            total = evaluator.test_metrics(minibatch)[0]
+            total = evaluator.test_metrics(minibatch, world is not None)[0]
             metric, samples, minibatches = metric + total.sum, samples + total.samples, minibatches + 1
         evaluator.summarize_test_progress()
         return Total(metric, samples), minibatches

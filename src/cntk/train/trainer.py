@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeAlias
 
-from cntk import graph, runtime
-from cntk.device import DeviceDescriptor, require_cpu
+from cntk import graph, probes, runtime
+from cntk.device import DeviceDescriptor, computing_on, is_current
 from cntk.eval.criteria import Criterion, Total, as_function, as_functions
 from cntk.eval.evaluator import Evaluator, Writers
 from cntk.formats.files import FileName
@@ -18,10 +21,12 @@ from cntk.learners.base import scalar_storage
 from cntk.runtime.calls import inputs_of
 from cntk.train import checkpointing
 from cntk.train.configs import DataUnit
-from cntk.train.step import Step
+from cntk.train.distributed import DistributedLearner
+from cntk.train.distributed.team import Team
+from cntk.train.step import MOST_STEPS, Step
+from cntk.workers import world
 
-#: How many compiled steps a trainer keeps for different `outputs`.
-_MOST_STEPS = 32
+AnyLearner: TypeAlias = Learner | UserLearner | DistributedLearner
 
 
 class Trainer(Evaluator):
@@ -38,7 +43,7 @@ class Trainer(Evaluator):
         self,
         model: Operand | None,
         criterion: Operand | Sequence[Operand | None],
-        parameter_learners: Learner | UserLearner | Sequence[Learner | UserLearner],
+        parameter_learners: AnyLearner | Sequence[AnyLearner],
         progress_writers: Writers = None,
     ) -> None:
         if isinstance(criterion, Sequence) and (not criterion or criterion[0] is None):
@@ -52,17 +57,28 @@ class Trainer(Evaluator):
 
         given = parameter_learners
         self._parameter_learners = tuple(given) if isinstance(given, Sequence) else (given,)
-        _check_learners(self._parameter_learners, set(leaves))
-        self._learners = tuple(x for x in self._parameter_learners if isinstance(x, Learner))
-        self._user_learners = tuple(x for x in self._parameter_learners if isinstance(x, UserLearner))
+        local = [x.local if isinstance(x, DistributedLearner) else x for x in self._parameter_learners]
+        is_distributed = any(isinstance(x, DistributedLearner) for x in self._parameter_learners)
+        _check_learners(local, set(leaves))
+        self._learners = tuple(x for x in local if isinstance(x, Learner))
+        self._user_learners = tuple(x for x in local if isinstance(x, UserLearner))
         for learner in self._learners:
             learner.add_progress_writers(self._writers)
 
         self._criteria = [Criterion.of_loss(self._loss_function.output), *self._metrics]
         self._totals = [(scalar_storage(), scalar_storage()) for _ in self._criteria]
+        counted = [(x, scalar_storage()) for x in self._counted]
+        self._step = Step(self._criteria, self._totals, (), counted=counted, worker=is_distributed and world().rank)
         self._memory = runtime.Memory()
         self._calls: dict[tuple[tuple[Learner, ...], tuple[Operand, ...]], runtime.Call] = {}
         self._usual_call = self._add_call(self._learners, ())
+
+        self._team: Team | None = None
+        if is_distributed:
+            alone = copy.copy(self)
+            alone._writers = []
+            learn = functools.partial(Trainer.train_minibatch, alone)
+            self._team = Team(self._parameter_learners, self._step, learn, self._compile)
 
     # Training
 
@@ -77,19 +93,25 @@ class Trainer(Evaluator):
 
         With `outputs`, returns that and a dictionary of their values before the update. They may be any variables
         that follow from the data. `is_sweep_end` moves schedules on; by default `MinibatchData` says it.
+
+        With distributed learners, every worker calls this for every step; one without data gives `{}`.
         """
         # For a small model these lines are a large part of the step, so each asks the cheapest question first.
-        if device is not None:
-            require_cpu(device)
+        if device is not None and not is_current(device):
+            with computing_on(device):
+                return Trainer.train_minibatch(self, arguments, outputs, None, is_sweep_end)
         data = arguments[0] if type(arguments) is tuple and arguments else arguments  # without the sequence starts
         values = data.values() if isinstance(data, dict) else (data,)
-        if not values and self._inputs:
-            self._totals[0][1].write(0)
-            return (False, {}) if outputs else False
         if is_sweep_end is None:
             for value in values:
                 if isinstance(value, MinibatchData) and value.sweep_end:
                     is_sweep_end = True
+        if self._team is not None:
+            arguments = arguments if values or not self._inputs else None
+            return self._train_together(self._team, arguments, _as_keys(outputs), bool(is_sweep_end))
+        if not values and self._inputs:
+            self._totals[0][1].write(0)
+            return (False, {}) if outputs else False
 
         running = self._learners
         keys: tuple[Operand, ...] = ()
@@ -99,7 +121,7 @@ class Trainer(Evaluator):
         if outputs is None and running is self._learners:
             results = self._usual_call.run(arguments)
         else:
-            keys = (outputs,) if isinstance(outputs, Operand) else tuple(outputs or ())
+            keys = _as_keys(outputs)
             results = (self._calls.get((running, keys)) or self._add_call(running, keys)).run(arguments)
 
         updated = running != ()
@@ -112,16 +134,28 @@ class Trainer(Evaluator):
             self._report()
         return (updated, dict(zip(keys, results))) if keys else updated
 
+    def _train_together(self, team: Team, arguments: Any, outputs: tuple[Operand, ...], sweep_end: bool) -> Any:
+        waiting, is_shared = team.learners[0].in_block, team.world.size > 1 and not team.is_warming_up
+        updated, values = team.train(arguments, outputs, sweep_end)
+        if samples := self.previous_minibatch_sample_count:
+            self._report()
+        if is_shared and waiting + samples and not team.learners[0].in_block:
+            for writer in self._writers:
+                writer.update_distributed_sync(waiting + samples)
+        return (updated, values) if outputs else updated
+
     def _add_call(self, learners: tuple[Learner, ...], outputs: tuple[Operand, ...]) -> runtime.Call:
-        fetched = [as_function(output, "each of outputs").output for output in outputs]
         gradients = [parameter for learner in self._user_learners for parameter in learner._parameters]
-        step = Step(self._criteria, self._totals, learners, fetched, gradients, self._counted)
-        inputs = list(dict.fromkeys([*self._inputs, *inputs_of(fetched)]))
-        call = runtime.Call(step.roots, step.build, training=True, memory=self._memory, arguments=inputs)
-        if len(self._calls) == _MOST_STEPS:
+        call = self._compile(replace(self._step, learners=learners, fetched_gradients=gradients), outputs)
+        if len(self._calls) == MOST_STEPS:
             del self._calls[next(iter(self._calls))]
         self._calls[learners, outputs] = call
         return call
+
+    def _compile(self, step: Step, outputs: tuple[Operand, ...]) -> runtime.Call:
+        step = replace(step, fetched=[as_function(output, "each of outputs").output for output in outputs])
+        inputs = list(dict.fromkeys([*self._inputs, *inputs_of(step.fetched)]))
+        return runtime.Call(step.roots, step.build, training=True, memory=self._memory, arguments=inputs)
 
     def _run_user_learners(self, gradients: list[Any], sweep_end: bool) -> bool:
         remaining, updated = iter(gradients), False
@@ -147,12 +181,19 @@ class Trainer(Evaluator):
         """Writes the model to `filename`, and all else that training needs to go on to `filename + ".ckp"`.
 
         Both files change or neither does. `external_state` holds numbers, strings, arrays, lists and dictionaries.
+        With distributed learners, all workers call this; the main one writes, and each gets its own state back.
         """
+        if self._team:
+            self._team.synchronize()
         checkpointing.save(filename, self._saved_graph(), self._parameter_learners, self._memory, external_state or {})
 
     def restore_from_checkpoint(self, filename: FileName) -> dict[str, Any]:
         """Goes back to a checkpoint and returns its `external_state`; or raises and changes nothing."""
         return checkpointing.restore(filename, self._saved_graph(), self._parameter_learners, self._memory)
+
+    def print_node_timing(self) -> None:
+        """Prints the time of each layer, gradients included, as gathered under `debugging.set_node_timing`."""
+        probes.print_node_timing([*self._outputs, *(function.output for function in self._evaluation_functions)])
 
     def _saved_graph(self) -> graph.Node:
         return checkpointing.saved_graph(self._outputs, self._criteria)
@@ -168,7 +209,7 @@ class Trainer(Evaluator):
         return self._loss_function
 
     @property
-    def parameter_learners(self) -> tuple[Learner | UserLearner, ...]:
+    def parameter_learners(self) -> tuple[AnyLearner, ...]:
         return self._parameter_learners
 
     @property
@@ -208,7 +249,9 @@ class Trainer(Evaluator):
     @property
     def total_number_of_samples_seen(self) -> int:
         """The number of samples in all updates so far."""
-        return max([learner.total_number_of_samples_seen() for learner in self._parameter_learners])
+        if self._team:
+            return max(learner.total_number_of_samples_seen for learner in self._team.learners)
+        return max([learner.total_number_of_samples_seen() for learner in self._learners + self._user_learners])
 
     def total_number_of_units_seen(self, unit: DataUnit = DataUnit.sample) -> int:
         """The number of samples, minibatches or sweeps in all updates so far."""
@@ -217,6 +260,10 @@ class Trainer(Evaluator):
         if unit == DataUnit.sweep:
             return max([learner.total_number_of_sweeps_seen() for learner in self._parameter_learners])
         return self.total_number_of_samples_seen
+
+
+def _as_keys(outputs: Operand | Iterable[Operand] | None) -> tuple[Operand, ...]:
+    return (outputs,) if isinstance(outputs, Operand) else tuple(outputs or ())
 
 
 def _check_learners(learners: Sequence[Learner | UserLearner], leaves: set[Variable]) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cntk.debugging.profiler import enable_profiler
-from cntk.device import DeviceDescriptor, require_cpu
+from cntk.device import DeviceDescriptor, computing_on
 from cntk.formats import checkpoints, files
 from cntk.io import MinibatchSource
 from cntk.learners.schedules import Schedule
@@ -66,6 +66,8 @@ class TrainingSession:
         if trainer is None or mb_source is None:
             raise ValueError("a training session needs a trainer and a minibatch source")
         self._trainer, self._sizes, self._max_samples = trainer, as_sizes(mb_size), sample_limit(max_samples)
+        self._team = trainer._team
+        self._world = self._team.world if self._team else None
         self._feed = Feed.of(mb_source, model_inputs_to_streams, trainer.loss_function, repeat=True)
         self._checkpoints = checkpoint_config or CheckpointConfig(None)
         cv_config = cv_config or CrossValidationConfig()
@@ -80,7 +82,10 @@ class TrainingSession:
 
     def train(self, device: DeviceDescriptor | None = None) -> None:
         """Trains until the data, `max_samples` or the rate runs out, or a callback says stop; then tests."""
-        require_cpu(device)
+        with computing_on(device):
+            self._train()
+
+    def _train(self) -> None:
         self._check()
         config = self._checkpoints
         if config.filename:
@@ -92,7 +97,9 @@ class TrainingSession:
 
         start = self._trainer.total_number_of_samples_seen
         while going_on and (left := self._max_samples - self._trainer.total_number_of_samples_seen) > 0:
-            going_on = self._train_minibatch(min(self.get_minibatch_size(), left))
+            going_on = self._train_minibatch(left)
+        if self._team:
+            self._team.synchronize()
         end = self._trainer.total_number_of_samples_seen
         for action in self._actions:  # for the last, partial period
             if end not in (start, action.samples):
@@ -101,7 +108,7 @@ class TrainingSession:
         if config.preserve_all and config.period[0] and (end != start or not Path(config.filename).exists()):
             self._save(config.filename)
         if self._test:
-            self._test.run(self._trainer)
+            self._test.run(self._trainer, self._world)
 
     def _check(self) -> None:
         """Finds now what would otherwise fail after hours."""
@@ -111,9 +118,12 @@ class TrainingSession:
                 measurement.feed.require_end(role, measurement.most_samples)
                 self._trainer._require_metric()
 
-    def _train_minibatch(self, size: int) -> bool:
-        minibatch = self._feed.next(size)
-        if not minibatch:
+    def _train_minibatch(self, most_samples: int) -> bool:
+        size, world = self.get_minibatch_size(), None
+        if self._team and not self._team.is_warming_up:
+            size, world = size * self._team.learners[0].minibatch_scale, self._world
+        minibatch = self._feed.next(min(size, most_samples), world)
+        if minibatch is None:
             return False
         self.on_minibatch_start()
         updated = self._trainer.train_minibatch(minibatch)
@@ -122,7 +132,12 @@ class TrainingSession:
             if self._periods(action) != action.index:
                 answers.append(action.run(action.index))
                 self._mark(action)
-        return all(map(_goes_on, answers))
+        return self._all_go_on(answers)
+
+    def _all_go_on(self, answers: list[bool | None]) -> bool:
+        """A False on any worker stops them all."""
+        goes_on = all(answer is None or answer for answer in answers)
+        return all(self._world.gather("ends a minibatch", goes_on)) if self._world else goes_on
 
     def _periods(self, action: _Action) -> int:
         return self._trainer.total_number_of_units_seen(action.unit) // action.frequency
@@ -136,7 +151,7 @@ class TrainingSession:
             return self.on_cross_validation_end(index, 0.0, 0, 0)
         source = self._validation.feed.source
         position = source.get_checkpoint_state()
-        total, minibatches = self._validation.run(self._trainer)
+        total, minibatches = self._validation.run(self._trainer, self._world)
         source.restore_from_checkpoint(position)
         return self.on_cross_validation_end(index, total.average, total.samples, minibatches)
 
@@ -168,7 +183,7 @@ class TrainingSession:
         for action in self._actions:
             self._mark(action)
         due = _VALIDATION_KEY in state and self._validating.frequency
-        return not due or _goes_on(self._cross_validate(state[_VALIDATION_KEY]))
+        return not due or self._all_go_on([self._cross_validate(state[_VALIDATION_KEY])])
 
     # For subclasses
 
@@ -198,10 +213,6 @@ class TrainingSession:
     ) -> bool | None:
         """Called after each cross validation; calls its callback. False stops training."""
         return self.cv_callback(index, average_error, num_samples, num_minibatches) if self.cv_callback else True
-
-
-def _goes_on(answer: bool | None) -> bool:
-    return answer is None or bool(answer)
 
 
 def _latest_checkpoint(path: Path) -> Path | None:

@@ -1,0 +1,21 @@
+"""Starts real workers on this machine."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+MPIEXEC = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or "mpiexec"
+
+
+def launch(workers, *arguments, folder, fails=False):
+    """Runs Python with `arguments` on each worker, and returns all that they wrote."""
+    command = [MPIEXEC, "-n", str(workers), sys.executable, *map(str, arguments)]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, cwd=folder, text=True, **pipes) as job:
+        try:
+            output, _ = job.communicate(timeout=90)
+        finally:
+            job.terminate()  # unlike a kill, this lets mpiexec end its workers
+    assert bool(job.returncode) == fails, output
+    return output
