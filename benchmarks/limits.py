@@ -43,11 +43,12 @@ def memory_over_weights(name):
 
 
 def megabytes_of_fold(frames):
-    """Counted from before the model is built, so that the compiler's memory is part of it."""
-    data = np.ones((frames, 40), np.float32)
+    """Counted from after a short sequence, which loads the compiler."""
+    x, data = C.sequence.input_variable(40), np.ones((frames, 40), np.float32)
+    fold = C.layers.Fold(C.layers.LSTM(256))(x)
+    fold.eval({x: [data[:10]]})
     before = peak_bytes()
-    x = C.sequence.input_variable(40)
-    C.layers.Fold(C.layers.LSTM(256))(x).eval({x: [data]})
+    fold.eval({x: [data]})
     return (peak_bytes() - before) / 1e6
 
 

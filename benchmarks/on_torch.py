@@ -29,7 +29,7 @@ LEARNERS = {
 def variants(kind, sizes):
     if kind == "tagger":
         return [{}, {"packed": True}]
-    return [{}, {"compiled": True}] if kind in ("resnet", "transformer", "cell") else [{}]
+    return [{}, {"compiled": True}] if kind in ("resnet", "transformer") and "inference" not in sizes else [{}]
 
 
 def use_threads(count):
@@ -112,8 +112,7 @@ def classifier(layers, dtype="float32", inference=False, compiled=False, **sizes
     model = sequential(layers).to(getattr(torch, dtype), memory_format=torch.channels_last)
     if inference:
         torch.set_grad_enabled(False)
-        traced = torch.jit.trace(model.eval(), torch.zeros(1, *sizes["image"]))
-        frozen = torch.jit.optimize_for_inference(traced) if compiled else torch.jit.freeze(traced)
+        frozen = torch.jit.freeze(torch.jit.trace(model.eval(), torch.zeros(1, *sizes["image"])))
         return lambda x, _: frozen(x).numpy()
 
     def loss(x, labels):
@@ -166,7 +165,7 @@ def tagger(words, embedding, cells, tags, unit="LSTM", directions=1, depth=1, dt
     passes = [recurrence(bidirectional=directions == 2)] if packed else [recurrence() for _ in range(directions)]
 
     def packed_loss(tokens, mask, labels, _):
-        pack = functools.partial(nn.utils.rnn.pack_padded_sequence, lengths=mask.sum(0), enforce_sorted=False)
+        pack = functools.partial(nn.utils.rnn.pack_padded_sequence, lengths=mask.sum(0).cpu(), enforce_sorted=False)
         tokens = pack(tokens)
         h = passes[0](tokens._replace(data=table(tokens.data)))[0]
         return functional.cross_entropy(dense(h.data), pack(labels).data)
@@ -218,12 +217,12 @@ class Peephole(nn.Module):
         return (torch.sigmoid(o + self.peep_o * c) * torch.tanh(c)) @ self.projection, c
 
 
-def cell(inputs, cells, outputs, compiled=False, **_):
+def cell(inputs, cells, outputs, **_):
     model = Peephole(inputs, cells, outputs)
-    advance = torch.compile(model) if compiled else torch.jit.script(model)
+    advance = torch.jit.script(model)
 
     def loss(x, mask, targets, _):
-        h, c = (torch.zeros(x.shape[1], size, requires_grad=True) for size in (outputs, cells))
+        h, c = (x.new_zeros(x.shape[1], size, requires_grad=True) for size in (outputs, cells))
         frames = []
         for z in model.before(x).unbind():
             h, c = advance(z, h, c)

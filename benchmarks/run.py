@@ -40,6 +40,8 @@ peak_bytes = functools.cache(machine.bytes_per_second)
 def worker(python, module, avx2):
     command = [python, str(Path(__file__).with_name("measure.py")), module]
     environment = {**os.environ, **(AVX2_ONLY if avx2 else {})}
+    if module == "on_torch":
+        environment["OMP_PROC_BIND"] = "true"  # or its threads may start on one core, and spin there
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
 
 
