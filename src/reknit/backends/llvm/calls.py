@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from reknit.backends.llvm.library.memory import LAYOUT, Status
 from reknit.backends.llvm.steps import Blocks, Repeat
 from reknit.backends.llvm.workspace import HEADER, Workspace
 from reknit.codegen.module import Function, Module, Record, Symbol
-from reknit.codegen.values import I32, I64, VOID, Int, Value, minimum
+from reknit.codegen.values import I32, I64, PTR, VOID, Int, Value, minimum
 
 #: The hook is asked whether to go on after about this much work.
 _POLL_CYCLES = 300_000_000
@@ -62,14 +63,24 @@ class Caller:
             with f.when(HEADER.at(frame).status.ne(0)):
                 f.ret()
 
-    def _poll(self, f: Function, frame: Value, work: Int) -> None:
+    def _poll(self, f: Function, frame: Value, work: Int, result: int | None = None) -> None:
         header = HEADER.at(frame)
         header.unpolled += work
         with f.when(header.unpolled > _POLL_CYCLES):
             header.unpolled = 0
             with f.when(header.hook.to(I64).ne(0)), f.when(f.call_pointer(header.hook, I64, frame, -1, 0, 0).ne(0)):
                 header.status = Status.STOPPED
-                f.ret()
+                f.ret(result)
+
+    @functools.cached_property
+    def stopped(self) -> Symbol:
+        """What the threads of one long product ask. Only the caller's, known by its scratch, may use the hook."""
+        f = Function(self.module, I64, I64.pointer, PTR, I64)
+        frame, scratch, work = f.args
+        with f.when(scratch.to(I64).eq(HEADER.at(frame).scratch.to(I64))):
+            self._poll(f, frame, work, Status.STOPPED)
+        f.ret(HEADER.field(frame, "status").atomic_load())
+        return self.module.define(f, "stopped")
 
     def run(self, f: Code, calls: Sequence[Call], rows: Sequence[Value] = ()) -> None:
         """Emits the calls, each for this range of rows or else for all of its own."""

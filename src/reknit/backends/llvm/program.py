@@ -126,14 +126,15 @@ class Generated:
         assert isinstance(step, Group)
         if blocked and step.nodes[0].layout is not blocked:
             return self._call(moves.collect, step.nodes[0])
-        call = self._kernel(step)
-        return call if step.nodes[0].op == "product" and not committed else call._replace(cycles=0)
+        if step.nodes[0].op == "product" and not committed:
+            return self._kernel(step, self._caller.stopped)._replace(fallible=True)
+        return self._kernel(step)._replace(cycles=0)
 
-    def _kernel(self, group: Group) -> Call:
+    def _kernel(self, group: Group, stopped: Symbol | None = None) -> Call:
         node = group.nodes[0]
         work = sum(cycles(x.op) * estimate(ir.product(x.shape)) for x in group.nodes) // 16 + 50
         if node.op == "product":
-            call = self._call(products.product, group)._replace(rows=node.layout)
+            call = self._call(products.product, group, stopped)._replace(rows=node.layout)
             work += products.cycles_per_row(node, Geometry(number_type(node.dtype), self.target))
         elif node.op in FUSED:
             call = self._call(lambda unit: ((kernel := Map(unit, group)).step(), kernel.rows))

@@ -101,7 +101,7 @@ def cycles_per_row(node: Node, geometry: Geometry) -> int:
     return estimate(ir.product(node.args[0].shape) * node.shape[1]) // (2 * geometry.lanes) + 1
 
 
-def product(unit: Unit, group: Group) -> Symbol:
+def product(unit: Unit, group: Group, stopped: Symbol | None = None) -> Symbol:
     node = group.nodes[0]
     (a, b), size, split = node.args, node.dtype.itemsize, node.attrs["split"]
     rows = ir.joint_layout([a.layout, b.layout])
@@ -132,6 +132,7 @@ def product(unit: Unit, group: Group) -> Symbol:
         left_depth=_fill(unit, depth, size, _start(a, rows) if summed else nothing),
         right_depth=_fill(unit, right_depth, size, _start(b, rows if b.layout or summed else None, batched)),
         epilogue=Map(unit, group).body(),
+        stopped=stopped or 0,
         first=0 if batched else first * height,
         end=height if batched else end * height,
         first_member=first if batched else 0,

@@ -36,6 +36,7 @@ PRODUCT = Record(
     left_depth=PTR,
     right_depth=PTR,
     epilogue=PTR,
+    stopped=PTR,  # if not null, stopped(frame, scratch, cycles since the last time) tells a long product to give up
     first=I64,
     end=I64,
     columns=I64,
@@ -60,6 +61,8 @@ _CACHED_BYTES = 1 << 20
 _INNER_ROWS = 3
 #: Threads that split so many rows can each afford to pack all of the right operand, and write no cache line in common.
 _MANY_ROWS = 128
+#: A block of fewer multiplications than this ends too soon to be worth stopping.
+_LONG = 10**9
 
 
 def multiply(type: Ty) -> Symbol:
@@ -197,6 +200,7 @@ class _Library:
         fitting = minimum(_PACKED_BYTES // size // packed_depth(g, step), 2048 // size) & -g.panel
         span = _even(right - left, streaming.select(_RESULT_BYTES // size // MOST_ROWS & -g.panel, fitting), g.panel)
         single = step >= terms
+        stoppable = (height * terms * (right - left) > _LONG) & job.stopped.to(I64).ne(0)
         tallest = single.select(height, maximum(_RESULT_BYTES // size // span // _STRIP, 1) * _STRIP)
         gap = ahead.select(job.stride, in_place.select(g.panel * size, packed_depth(g, step) * (g.panel * size)))
         for column in f.range(left, right, span):
@@ -221,6 +225,10 @@ class _Library:
                         f.call(strip, rows, depth, count, origin, gap, c, stride, tall, k)
                         with f.when(k + step >= terms):
                             finish(row, tall, column, width, c, stride)
+                        with f.when(stoppable):
+                            work = tall * count * width // g.lanes
+                            with f.when(f.call_pointer(job.stopped, I64, job.frame, scratch, work).ne(0)):
+                                f.ret()
         return self.module.define(f, "block")
 
     def multiply_part(self) -> Symbol:
