@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from cntk import ops
 from cntk.functions import Function
@@ -32,14 +35,14 @@ def _index(x: Any, index: Any) -> Any:
         if isinstance(part, slice):
             x = _sliced(x, axis, size, part)
         else:
-            picked = [_picked(x, axis, size, i) for i in (part if isinstance(part, list | tuple) else [part])]
+            picked = [_picked(x, axis, size, i) for i in (part if np.ndim(part) else [part])]
             x = picked[0] if len(picked) == 1 else ops.splice(*picked, axis=axis)
         axis += 1
     return x
 
 
 def _picked(x: Any, axis: int, size: int, index: Any) -> Any:
-    if not hasattr(index, "__index__"):
+    if isinstance(index, bool | np.bool_) or not hasattr(index, "__index__"):
         raise IndexError(f"an index must be an integer, a slice or a list of integers, not a {type(index).__name__}")
     start = operator.index(index)
     if size >= 0 and not -size <= start < size:
@@ -47,13 +50,21 @@ def _picked(x: Any, axis: int, size: int, index: Any) -> Any:
     return ops.slice(x, axis, start, start + 1)
 
 
+def _descend(start: int | None, stop: int | None, size: int) -> bool:
+    if start is None or stop is None:
+        return True
+    first, last = (n + (size if size >= 0 else sys.maxsize) * (n < 0) for n in (start, stop))
+    return first > last
+
+
 def _sliced(x: Any, axis: int, size: int, part: slice) -> Any:
     """`ops.slice` reads an end of 0 as the end of the axis, and a negative stride as reversing its range."""
     start, stop, step = part.start, part.stop, 1 if part.step is None else operator.index(part.step)
     if start in (None, 0) and stop is None and step == 1:
         return x
-    bounds_descend = start is None or stop is None or (start > stop) == ((start < 0) == (stop < 0))
-    if step < 0 and bounds_descend and stop != -1:  # as in NumPy; ascending bounds are CNTK's way to say it
+    if (
+        step < 0 and _descend(start, stop, size) and stop != -1
+    ):  # as in NumPy; ascending bounds are CNTK's way to say it
         start, stop = (0 if n is None else n + 1 for n in (stop, start))
     if size >= 0:
         start, stop = (n and max(-size, min(n, size)) for n in (start, stop))

@@ -99,3 +99,12 @@ def test_misuse_is_refused():
     w.value = np.ones(2)
     with pytest.raises(RuntimeError, match="'w' has changed"):
         f.backward(state, ones(values), [w])
+
+
+def test_the_gradient_of_an_embedding_is_a_sparse_value():
+    table, bias = C.parameter((5, 2)), C.parameter(2)
+    f, words = C.times(C.input_variable(5, is_sparse=True), table) + bias, C.Value.one_hot([1, 4, 1], 5)
+    values = f.grad(words, [table, bias], as_numpy=False)
+    assert (values[table].is_sparse, values[bias].is_sparse) == (True, False)
+    C.sgd([table, bias], 1.0).update(values, 1)
+    assert_array_equal(table.value, -f.grad(words, [table]))

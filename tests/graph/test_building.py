@@ -133,7 +133,10 @@ def test_no_graph_is_too_deep(duplicate):
 
 @pytest.mark.parametrize(
     "index",
-    [np.s_[1:], np.s_[:, ::2], np.s_[..., -3:-1], np.s_[:, ::-1], np.s_[:, 3:0:-2], np.s_[:, 2::-1], np.s_[:9, [3, 0]]],
+    [
+        *(np.s_[1:], np.s_[:, ::2], np.s_[..., -3:-1], np.s_[:, ::-1], np.s_[:, 3:0:-2], np.s_[:, 2::-1]),
+        *(np.s_[:, 3:-5:-1], np.s_[:, 7:-9:-2], np.s_[:9, [3, 0]], np.array([2, 0])),
+    ],
 )
 def test_slices_mean_what_they_do_in_numpy(index):
     data = np.arange(15).reshape(3, 5)
@@ -143,6 +146,6 @@ def test_slices_mean_what_they_do_in_numpy(index):
 def test_an_integer_index_keeps_its_axis():
     x = C.input_variable((3, 5))
     assert x[-1, 0].shape == (1, 1)
-    for index in (3, (0, 0, 0), None):
+    for index in (3, (0, 0, 0), None, [True, False, True]):
         with pytest.raises(IndexError):
             x[index]

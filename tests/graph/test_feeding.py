@@ -192,3 +192,15 @@ def test_a_view_shares_memory_only_when_it_borrows():
     array += 1
     assert_array_equal(copied.slice_view((1, 0), (2,)).asarray(), [2, 3])
     assert_array_equal(borrowed.as_shape(6).asarray(), array.ravel())
+
+
+def test_numpy_takes_unequal_sequences_as_objects():
+    f = C.sequence.input_variable(2) * 2
+    ragged = np.asarray(f.eval([np.ones((1, 2)), np.ones((3, 2))]))
+    assert [x.tolist() for x in f.eval(ragged)] == [[[4, 4]], [[4, 4]] * 3]
+    assert np.asarray(f.eval(np.ones((2, 3, 2)))).shape == (2, 3, 2)
+
+
+def test_an_array_of_objects_feeds_if_they_are_numbers():
+    f = C.sequence.input_variable(2) * 2
+    assert f.eval(np.array([[1, 2.5], [True, 2**70]], object))[0].tolist() == [[2, 5], [2, 2.0**71]]

@@ -16,6 +16,17 @@ def test_glorot_uniform_gives_the_bits_of_cntk():
     assert_array_equal(C.parameter((2, 3), C.glorot_uniform(seed=5)).value, np.float32(expected))
 
 
+@pytest.mark.parametrize(
+    ("init", "expected"),
+    [
+        (C.normal(0.3, seed=4), [0.24661604, -0.1359943, -0.1436146]),
+        (C.truncated_normal(0.7, seed=9), [0.66664225, -0.9656498, 0.62854135]),
+    ],
+)
+def test_normal_values_are_those_of_cntk(init, expected):
+    assert_allclose(C.parameter(120_000, init).value[[0, 1, -1]], expected, rtol=1e-7)
+
+
 def test_open_seeds_count_up_unless_fixed():
     def draw(seed=None):
         return C.parameter(4, C.uniform(1, seed)).value.tolist()

@@ -127,3 +127,22 @@ def test_a_failing_function_changes_nothing(forward, error):
     with pytest.raises(error):
         C.combine([C.user_function(failing), C.assign(count, count + 1)]).eval(SEQUENCES[0])
     assert count.value == 0
+
+
+def test_backward_runs_even_if_no_parameter_lies_under_it():
+    seen = []
+
+    class Spy(C.ops.functions.UserFunction):
+        def infer_outputs(self):
+            return [C.output_variable(x.shape, x.dtype, x.dynamic_axes)]
+
+        def forward(self, argument, device=None, outputs_to_retain=None):
+            return None, argument
+
+        def backward(self, state, gradient):
+            seen.append(gradient.tolist())
+            return gradient
+
+    x, w = C.input_variable(1, needs_gradient=True), C.parameter(1, 3)
+    C.Trainer(None, C.user_function(Spy([x])) * w, C.sgd([w], 1.0)).train_minibatch({x: [[2]]})
+    assert (seen, w.value) == ([[[3]]], 1)

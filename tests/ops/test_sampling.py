@@ -50,6 +50,12 @@ def test_sampling_with_duplicates_follows_the_weights():
     np.testing.assert_allclose(counts, expected, rtol=0.15)
 
 
+def test_sampling_with_duplicates_draws_the_classes_of_cntk():
+    drawn = C.argmax(C.random_sample(np.arange(1, 50), 7000, True, seed=3), 1)
+    assert [drawn.eval()[:4, 0].tolist() for _ in range(2)] == [[36, 21, 37, 28], [24, 32, 3, 47]]
+    assert drawn.clone("share").eval()[:4, 0].tolist() == [29, 44, 34, 32]
+
+
 def test_sampling_without_duplicates():
     drawn = C.reduce_sum(C.random_sample(WEIGHTS, 3, False, seed=1), 0)
     samples = np.concatenate([drawn.eval() for _ in range(300)])

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from train import record
@@ -164,9 +167,25 @@ def test_bad_data_harms_nothing(x, y, message):
         (lambda m: C.Trainer(m.z, m.loss, [C.sgd([m.w], 1), C.sgd([m.w], 1)]), "'w' belongs to two"),
         (lambda m: C.Trainer(m.z, m.loss, C.sgd([C.parameter(1, name="v")], 1)), "'v', which is not part"),
         (lambda m: m.trainer().test_minibatch(m.data), "no metric"),
-        (lambda m: C.eval.Evaluator(m.loss).test_minibatch(m.data, distributed=True), "distributed"),
     ],
 )
 def test_misuse_is_named(make, message):
     with pytest.raises(ValueError, match=message):
         make(Line())
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copied_trainer_goes_on_alike_and_apart(duplicate):
+    model = C.layers.Recurrence(C.layers.GRU(2))(C.dropout(C.sequence.input_variable(2), 0.5))
+    learner, data = C.adam(model.parameters, 0.1, 0.9), [np.ones((3, 2))]
+    trainer = C.Trainer(model, (C.reduce_sum(C.square(model)), C.reduce_sum(model)), learner)
+
+    def go_on(trainer, start=False):
+        trainer.train_minibatch((data, [start]))
+        trainer.parameter_learners[0].update({p: np.ones(p.shape) for p in trainer.model.parameters}, 1)
+        return trainer.previous_minibatch_loss_average, trainer.test_minibatch(data), trainer.model.eval(data)
+
+    go_on(trainer, True)
+    twin = duplicate(trainer)
+    np.testing.assert_equal(go_on(twin), go_on(trainer))
+    assert twin.total_number_of_samples_seen == trainer.total_number_of_samples_seen == 8

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
@@ -288,6 +289,10 @@ class Constant(Stored):
 def real_array(value: Any) -> ir.Array:
     """`value` as an array of real numbers."""
     array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
+    if array.dtype == object and all(
+        isinstance(x, numbers.Real) for x in array.flat
+    ):  # such as a table's mixed columns
+        return array.astype(np.float64)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"expected real numbers, but got a {type(value).__name__} of {array.dtype}")
     return array

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
@@ -26,6 +27,10 @@ def inputs_of(roots: Iterable[Variable]) -> list[Variable]:
         if x.is_placeholder:
             raise ValueError(f"the {x.label} must be replaced before the function can run")
     return found
+
+
+def _fetches(outputs: Sequence[Variable], packed: bool, cx: Lowering) -> list[Fetch]:
+    return [Fetch(x, packed=packed) for x in outputs]
 
 
 class Call:
@@ -53,7 +58,7 @@ class Call:
     @staticmethod
     def fetching(outputs: Sequence[Variable], packed: bool = False, **options: Any) -> Call:
         """The call that gives the values of `outputs`."""
-        return Call(outputs, lambda cx: [Fetch(x, packed=packed) for x in outputs], **options)
+        return Call(outputs, functools.partial(_fetches, outputs, packed), **options)
 
     def reset(self) -> None:
         """Drops the plans, so that `build` is asked again."""
@@ -61,6 +66,10 @@ class Call:
         self._plans: dict[tuple[Surprises, bool], Plan] = {}
         self._edition = edits.meaning
         self._repeat: repeats.Repeat = repeats.never
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plans hold the addresses of this graph's parameters, so a copy compiles its own."""
+        return vars(self) | {"_feeder": None, "_plans": {}, "_edition": None}
 
     def run(self, data: Any, extra: Sequence[Any] = (), memory: Memory | None = None) -> list[Any]:
         """One answer for each request. `extra` holds the arguments for `Lowering.extra_input`."""

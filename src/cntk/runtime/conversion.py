@@ -75,7 +75,7 @@ def _read(variable: Variable, data: Any) -> Batch:
         if len(outer) == 2:
             return Batch(sparse.stack([data.matrix], math.prod(shape))[0], shape, outer[0], equal_lengths(*outer))
         return _read(Variable(shape, dynamic_axes=variable.dynamic_axes), data.matrix)
-    if isinstance(data, np.ndarray) and data.dtype == object and data.ndim:
+    if isinstance(data, np.ndarray) and data.dtype == object and data.ndim and not all(map(np.isscalar, data.flat)):
         data = list(data)
     if isinstance(data, list) and variable.dynamic_axes and not _is_sample(data, variable.shape):
         return _members(variable.shape, data)

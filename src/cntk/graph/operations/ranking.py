@@ -14,7 +14,7 @@ from reknit import ir
 
 
 def _rows(value: Any) -> ir.Array:
-    return np.ravel(np.concatenate(value) if isinstance(value, list) else value).astype(np.float64)
+    return np.ravel(np.concatenate(value) if isinstance(value, list) and value else value).astype(np.float64)
 
 
 def _groups(outputs: Any, gains: Any, groups: Any) -> Iterator[tuple[ir.Array, ir.Array, ir.Array]]:
@@ -25,9 +25,8 @@ def _groups(outputs: Any, gains: Any, groups: Any) -> Iterator[tuple[ir.Array, i
 
 
 def _ndcg_at_1(outputs: Any, gains: Any, groups: Any) -> list[Any]:
-    shares = [
-        gain[rank.argmin()] / gain.max() if gain.max() else 0 for _, gain, rank in _groups(outputs, gains, groups)
-    ]
+    parts = _groups(outputs, gains, groups)
+    shares = [gain[rank.argmin()] / gain.max() if gain.max(initial=0) else 0 for _, gain, rank in parts]
     return [100 * np.mean(shares) * len(_rows(outputs))]
 
 
