@@ -29,7 +29,7 @@ LEARNERS = {
 def variants(kind, sizes):
     if kind == "tagger":
         return [{}, {"packed": True}]
-    return [{}, {"compiled": True}] if kind in ("resnet", "transformer") and "inference" not in sizes else [{}]
+    return [{}, {"compiled": True}] if kind == "resnet" and "inference" not in sizes else [{}]
 
 
 def use_threads(count):

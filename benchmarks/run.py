@@ -28,6 +28,8 @@ AVX2_ONLY = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
+#: The peers allocate at each step, and glibc would hand those pages back to the system each time.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 #: Rounding moves a few inputs of ReLU across zero, which changes whole terms of a gradient.
 TOLERANCE = 0.01
 #: Weights beyond this size come from memory at each step.
@@ -37,17 +39,17 @@ peak_bytes = functools.cache(machine.bytes_per_second)
 
 
 @functools.cache
-def worker(python, module, avx2):
-    command = [python, str(Path(__file__).with_name("measure.py")), module]
-    environment = {**os.environ, **(AVX2_ONLY if avx2 else {})}
-    if module == "on_torch":
+def worker(python, library, avx2):
+    command = [python, str(Path(__file__).with_name("measure.py")), LIBRARIES[library][1]]
+    environment = {**os.environ, **(AVX2_ONLY if avx2 else {}), **({} if library == "reknit" else KEEP_MEMORY)}
+    if library == "torch":
         environment["OMP_PROC_BIND"] = "true"  # or its threads may start on one core, and spin there
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
 
 
 def ask(options, library, job, group, name, *arguments):
     python = options.cntk if library == "cntk" else sys.executable
-    process = worker(python, LIBRARIES[library][1], "avx2" in workloads.SETS[group][name][1])
+    process = worker(python, library, "avx2" in workloads.SETS[group][name][1])
     print(json.dumps([job, group, name, *arguments]), file=process.stdin, flush=True)
     answer = process.stdout.readline()
     if not answer:
