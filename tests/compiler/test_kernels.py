@@ -157,7 +157,7 @@ def test_host_calls_inside_and_outside_loops():
 
 @pytest.mark.parametrize(
     ("space", "sizes", "channels", "maps", "strides"),
-    [((21, 20), (3, 3), 7, 70, (1, 1)), ((9, 9), (2, 3), 64, 5, (2, 1)), ((40,), (5,), 4, 128, (1,))],
+    [((21, 20), (3, 3), 11, 70, (1, 1)), ((9, 9), (2, 3), 64, 5, (2, 1)), ((40,), (5,), 20, 128, (1,))],
 )
 def test_gradients_of_pooled_convolutions_skip_zeros(level, space, sizes, channels, maps, strides):
     case, rank = Case(0, ir.FLOAT32, 3), len(space)

@@ -199,9 +199,9 @@ class Function:
         size = self.const(count * destination.element.bytes)
         self.intrinsic("memcpy.p0.p0.i64", VOID, destination, source, size, self.const(0, BOOL))
 
-    def prefetch(self, pointer: Value) -> None:
+    def prefetch(self, pointer: Value, write: bool = False) -> None:
         """Starts to load a cache line. Any address is safe."""
-        self.intrinsic("prefetch.p0", VOID, pointer, *(self.const(x, I32) for x in (0, 3, 1)))
+        self.intrinsic("prefetch.p0", VOID, pointer, *(self.const(x, I32) for x in (write, 3, 1)))
 
     # Control flow
 

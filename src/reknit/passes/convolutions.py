@@ -81,9 +81,9 @@ def _skip_zeros(node: Node) -> Node | None:
     x = node if node.op == "conv_transpose" else node.args[0]
     fixed = all(isinstance(n, int) and n for n in x.shape + y.shape)
     plain = fixed and node.attrs["groups"] == 1 and node.attrs["dilations"][-1:] == (1,) and x.layout is y.layout
-    # Each run of a window should fill a vector, and the code holds every vector of a window.
+    # A window must be long enough to pay for finding it, and in runs that fill vectors. The code spells it out.
     sizes: Any = kernel.shape[:-1]
-    if not (plain and _is_pooled(y)) or math.prod(sizes[-2:]) < 16 or math.prod(sizes) > 2400:
+    if not (plain and _is_pooled(y)) or math.prod(sizes[-2:]) < 16 or not 96 <= math.prod(sizes) <= 2400:
         return None
     rank = len(kernel.shape)
     if node.op == "conv_transpose":

@@ -90,7 +90,7 @@ def transpose_last(node: Node) -> Node | None:
     rank = len(node.shape)
     large = [x for x in node.args if x.layout and len(x.shape) == rank and sum(n != 1 for n in x.shape) > 1]
     orders = [x.attrs["order"] for x in large if x.op == "transpose"]
-    if len(orders) < len(large) or len(set(orders)) > 1:
+    if len(orders) < len(large) or len(set(orders)) > 1 or node.op in ("slice", "pad", "concat"):
         orders = [order for order in orders if order[0] == rank - 1 and rank > 2]
     if not orders:
         return None

@@ -11,6 +11,7 @@ panels(b)            the right operand of a product, packed ahead
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from reknit import ir
 from reknit.backends.llvm.views import View, is_whole, runs, view_of, viewed
 from reknit.ir import Node
 from reknit.passes.convolutions import expand_convolutions
-from reknit.passes.rewrite import rewrite
+from reknit.passes.rewrite import Rule, rewrite
 from reknit.passes.simplify import simplify
 from reknit.passes.sparse import use_sparsity
 
@@ -67,12 +68,29 @@ def _pieces(node: Node) -> list[Piece]:
 
 def _sum_of_pads(node: Node) -> Node | None:
     """The gradients of the slices of one value, such as the gates of a cell, are written side by side."""
-    if not all(x.op == "assemble" and x.attrs["places"] and x.type == node.type for x in node.args):
+
+    def joined(a: Node, b: Node) -> Node | None:
+        if not all(x.op == "assemble" and x.attrs["places"] and x.type == node.type for x in (a, b)):
+            return None
+        first, second = _pieces(a), _pieces(b)
+        apart = len(first + second) <= _MOST_PIECES and all(x.avoids(y) for x in first for y in second)
+        return _assembled(first + second, node.type, 0) if apart else None
+
+    a, b = node.args
+    if a.op == "add" and (both := joined(a.args[1], b)):
+        return a.args[0] + both
+    return joined(a, b)
+
+
+def _reduce_by_rows(node: Node) -> Node | None:
+    """A large matrix is reduced to a number row by row, so that threads can share the work."""
+    (x,), kind = node.args, node.attrs["kind"]
+    sizes = [n for n in x.shape if isinstance(n, int)]
+    if node.layout or ir.product(node.shape) != 1 or len(sizes) < len(x.shape) or math.prod(sizes) < 1 << 15:
         return None
-    first, second = map(_pieces, node.args)
-    if len(first + second) > _MOST_PIECES or not all(a.avoids(b) for a in first for b in second):
+    if sizes[0] < 8 or math.prod(sizes[1:]) < 64:
         return None
-    return _assembled(first + second, node.type, 0)
+    return ir.reduce(kind, ir.reduce(kind, x, range(1, len(x.shape))), [0])
 
 
 def _concat(node: Node) -> Node:
@@ -167,6 +185,15 @@ def _contiguous(x: Node) -> Node:
     return x if x.op != "full" and view_of(x)[1].is_contiguous else keep(x)
 
 
+_LOWERINGS: dict[str, Rule] = {
+    "concat": _concat,
+    "overlap_add": _overlap_add,
+    "add": _sum_of_pads,
+    "reduce": _reduce_by_rows,
+    "dot": _dot,
+}
+
+
 class Bounds(NamedTuple):
     """That `length` positions from `start`, `step` apart, lie on an axis of `size`. A run-time check."""
 
@@ -197,8 +224,7 @@ def lower(program: ir.Program) -> tuple[ir.Program, list[Bounds]]:
         if node.op in _CONTIGUOUS:
             args = tuple(_contiguous(x) if i in _CONTIGUOUS[node.op] else x for i, x in enumerate(node.args))
             return None if args == node.args else node.with_args(args)
-        lowering = {"concat": _concat, "overlap_add": _overlap_add, "add": _sum_of_pads, "dot": _dot}.get(node.op)
-        return lowering(node) if lowering else None
+        return _LOWERINGS[node.op](node) if node.op in _LOWERINGS else None
 
     program = simplify(program)
     program = expand_convolutions(program)

@@ -9,8 +9,9 @@ import numpy as np
 
 from reknit import ir
 from reknit.backends import executable
-from reknit.backends.llvm.kernels.code import STEP, Code, Row, Unit
+from reknit.backends.llvm.kernels.code import STEP, Code, Row, Unit, estimate
 from reknit.backends.llvm.library.memory import ARRANGE, GROW, LAYOUT, Status
+from reknit.backends.llvm.library.threads import BODY
 from reknit.backends.llvm.lowering import Bounds
 from reknit.backends.llvm.workspace import Order, Pool, Workspace, number_type
 from reknit.codegen.module import Symbol
@@ -127,14 +128,15 @@ def measure(unit: Unit, x: Node | ir.Layout, result: Result) -> Symbol:
     return f.finish("measure")
 
 
-def fetch(unit: Unit, x: Node | ir.Layout, result: Result) -> Symbol:
-    f = unit.function(STEP)
-    target = f.loaded(result.word, PTR)
-    if isinstance(x, Node):
-        size, numbers = f.size(ir.product(x.shape)), target.to(number_type(x.dtype).pointer)
-        for row in f.rows(x.layout):
-            f.copy(numbers + row.locate(x.layout, Order.USER) * size, row.start(x), size)
-    elif x.batch:
-        for row in f.rows(x.batch):
+def fetch(unit: Unit, x: Node | ir.Layout, result: Result) -> tuple[Symbol, ir.Layout | None]:
+    f = unit.function(BODY)
+    target, (first, end, left, right) = f.loaded(result.word, PTR), f.args[2:6]
+    if isinstance(x, ir.Layout):
+        for row in f.rows(x.batch, first, end) if x.batch else ():
             target.to(I64.pointer)[row.index] = f.length(x, row.index)
-    return f.finish("fetch")
+        return unit.spread(f.finish("fetch"), 1, 1, 1), x.batch
+    size, numbers = ir.product(x.shape), target.to(number_type(x.dtype).pointer)
+    for row in f.rows(x.layout, first, end):
+        place = numbers + row.locate(x.layout, Order.USER) * f.size(size)
+        f.copy(place + left, row.start(x) + left, right - left)
+    return unit.spread(f.finish("fetch"), 1, size, estimate(size) // 4 + 2), x.layout

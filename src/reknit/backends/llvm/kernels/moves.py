@@ -148,8 +148,13 @@ def in_order(unit: Unit, node: Node, rule: RowRule, layout: ir.Layout | None) ->
     f = unit.function(STEP)
     if "into" not in node.attrs:
         clear(f, node)
-    for row in f.rows(layout):
-        rule(f, node, row)
+    if layout and layout.batch:  # in the user's order, which is that of sparse entries
+        for member in f.rows(layout.batch):
+            for time in f.range(0, f.length(layout, member.index)):
+                rule(f, node, f.frame_of(layout, member.index, time))
+    else:
+        for row in f.rows(layout):
+            rule(f, node, row)
     return f.finish(node.op)
 
 

@@ -9,7 +9,7 @@ from reknit.backends.llvm.kernels.code import STEP, Code, Row, Unit, estimate
 from reknit.backends.llvm.kernels.moves import accumulate, add_multiples, by_rows, in_order, valid_index
 from reknit.backends.llvm.workspace import Order, number_type
 from reknit.codegen.module import Symbol
-from reknit.codegen.values import F64, I32, I64, Value, minimum
+from reknit.codegen.values import F64, I32, I64, Int, Value, minimum
 from reknit.ir import Node
 
 #: A stand-in for the number of entries in a row, in estimates of cost.
@@ -49,6 +49,18 @@ def _entries(
             yield line, position - line * f.size(width), value
 
 
+def _prefetch(f: Code, table: Value, size: Int, write: bool = False) -> Ahead:
+    if not isinstance(size, int):
+        return None
+    line, span = 64 // table.element.bytes, min(size, 256)
+
+    def prefetch(column: Value) -> None:
+        for at in [*range(0, span, line), *[span - 1] * bool(size % line)]:
+            f.prefetch(table + column * size + at, write)
+
+    return prefetch
+
+
 def _densify(f: Code, node: Node, row: Row) -> None:
     target = row.start(node)
     f.zero(target, f.size(ir.product(node.shape)))
@@ -68,12 +80,8 @@ def _dot(f: Code, node: Node, row: Row) -> None:
             accumulate(f, target + line * size, weights + column * size, size, value)
         return
 
-    def prefetch(column: Value) -> None:
-        for at in [*range(0, size, 64 // bytes), *[size - 1] * bool(size * bytes % 64)]:
-            f.prefetch(weights + column * size + at)
-
     lanes, large = machine.vector_bytes // bytes, estimate(ir.product(matrix.shape)) > _CACHED_ELEMENTS
-    entries = _entries(f, source, row, matrix.shape[0], prefetch if large else None)
+    entries = _entries(f, source, row, matrix.shape[0], _prefetch(f, weights, size) if large else None)
     places = [(at, at, min(lanes, size - at)) for at in range(0, size, lanes)]
     add_multiples(f, target, places, ((value, weights + column * size) for _, column, value in entries))
 
@@ -82,7 +90,9 @@ def _sum(f: Code, node: Node, row: Row) -> None:
     source, gradient, *used = node.args
     width, size = node.attrs["size"] if used else node.shape[0], f.size(node.shape[-1])
     target, terms = f.base(f.unit.buffer(node)), row.start(gradient)
-    for line, column, value in _entries(f, source, row, width):
+    # Another core may hold the rows, from reading them. Short rows are cheaper to wait for than to ask for again.
+    ahead = _prefetch(f, target, size, write=True) if not used and estimate(node.shape[-1]) > 64 else None
+    for line, column, value in _entries(f, source, row, width, ahead):
         place = _slots(f, used[0], width)[column] if used else column
         accumulate(f, target + place * size, terms + line * size, size, value)
 
