@@ -117,6 +117,16 @@ def session(wrap=alone, checkpoint=None, stop=None, learners="momentum", **optio
     return {"weights": model.weights(), "figures": recorder.training, "tests": recorder.tests}
 
 
+def from_arrays(wrap):
+    """`Function.train` with noise, where the last minibatch of each sweep has one sample."""
+    x, w = C.input_variable(2), C.parameter(2, 0)
+    C.cntk_py.reset_random_seed(0 if wrap is alone else C.Communicator.rank())
+    learner = wrap(C.sgd([w], [0.3, 0.1], gaussian_noise_injection_std_dev=0.01))
+    data = np.arange(14, dtype=np.float32).reshape(7, 2)
+    result = C.squared_error(w, x).train((data,), 3, parameter_learners=[learner], max_epochs=2)
+    return {"weights": w.value, "figures": [(epoch.loss, epoch.samples) for epoch in result.epoch_summaries]}
+
+
 def by_hand(wrap=alone, rank=0, workers=1):
     """`update` on parameters of two types."""
     parameters = [C.parameter(3, 1, dtype) for dtype in (np.float32, np.float64)]
@@ -131,8 +141,8 @@ def matching(wrap=alone, rank=0, workers=1):
         **{name: loop(name, wrap, rank, workers) for name in LEARNERS},
         "mixed forms": loop("sgd", wrap, rank, workers, dense=rank == 1),
         "session": session(wrap),
-        "warm-up": session(lambda learner: wrap(learner, distributed_after=45)),
-        "truncated": session(wrap, truncation_length=3),
+        "truncated, with a warm-up": session(lambda x: wrap(x, distributed_after=45), truncation_length=3),
+        "arrays": from_arrays(wrap),
         "by hand": by_hand(wrap, rank, workers),
     }
 

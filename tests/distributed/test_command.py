@@ -78,7 +78,7 @@ def test_a_job_matches_one_process_and_resumes(run, tmp_path, capsys):
     ],
 )
 def test_each_method_learns_from_all_samples(run, setting):
-    log = run(setting, "command=Train")
+    log = run(setting, "command=Train", quick=True)
     losses, samples = figures(log).T
     assert "WARNING" not in log
     assert set(samples) == {sum(len(words) for minibatch in scenarios.minibatches() for words in minibatch)}

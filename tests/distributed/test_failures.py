@@ -36,11 +36,12 @@ def run_alone(code):
         ("raise KeyError('my own fault')", "my own fault"),
         ("trainer.train_minibatch({x: np.ones((3, 5))})", "Worker 1 of 2 failed"),
         ("sys.exit()", "worker 0 trains on a minibatch, but worker 1 has finished"),
-        ("C.Communicator().barrier()", "is at a barrier"),
+        ("trainer.save_checkpoint('alone')", "worker 1 saves a checkpoint"),
     ],
 )
 def test_a_worker_that_fails_or_strays_ends_the_job(tmp_path, slip, message):
-    assert message in launch(2, "-c", START + TRAINING.format(slip), folder=tmp_path, fails=True)
+    code = START + TRAINING.format(slip)
+    assert message in launch(2, "-c", code, folder=tmp_path, fails=True, quick=True)
 
 
 def test_a_worker_that_fails_before_joining_ends_the_job(tmp_path):

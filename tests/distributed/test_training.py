@@ -2,6 +2,7 @@ import contextlib
 import math
 import os
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -99,34 +100,42 @@ import cntk as C
 sys.path.insert(0, sys.argv[1])
 import scenarios
 
+WRAPS = {
+    "quantized": lambda x: scenarios.parallel(x, num_quantization_bits=1),
+    "blocks": lambda x: C.block_momentum_distributed_learner(x, 30, reset_sgd_momentum_after_aggregation=False),
+    "exact": scenarios.parallel,
+}
+
 def stop(index, *figures):
+    if index == 2 and name != "exact":
+        raise InterruptedError
     if index == 2 and C.Communicator.rank() == 1:
         os.kill(os.getpid(), 9)
 
-WRAPS = {
-    "exact": scenarios.parallel,
-    "quantized": lambda x: scenarios.parallel(x, num_quantization_bits=1),
-    "blocks": lambda x: C.block_momentum_distributed_learner(x, 30, reset_sgd_momentum_after_aggregation=False),
-}
-for name in sys.argv[3:]:
+for name, wrap in WRAPS.items():
     if sys.argv[2] == "kill":
-        scenarios.session(WRAPS[name], name, stop, truncation_length=3)
-    whole, resumed = (scenarios.session(WRAPS[name], path, truncation_length=3) for path in (name + ".whole", name))
+        try:
+            scenarios.session(wrap, name, stop, truncation_length=3)
+        except InterruptedError:
+            continue
+    whole, resumed = (scenarios.session(wrap, path, truncation_length=3) for path in (name + ".whole", name))
     assert 0 < len(resumed["figures"]) < len(whole["figures"])
     assert np.array_equal(whole["weights"], resumed["weights"]), name
 """
 
 
-def test_a_killed_job_resumes_exactly(tmp_path):
+def test_a_killed_job_resumes_exactly_or_with_other_workers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     scenarios.write_data(tmp_path)
     names, script = ["exact", "quantized", "blocks"], ["-c", RESUMING, os.path.dirname(scenarios.__file__)]
-    for name in names:
-        launch(2, *script, "kill", name, folder=tmp_path, fails=True)
-    assert {path.name for path in tmp_path.iterdir()} == {"data.ctf", *names, *(f"{name}.ckp" for name in names)}
-    launch(2, *script, "resume", *names, folder=tmp_path)
+    launch(2, *script, "kill", folder=tmp_path, fails=True, quick=True)
+    assert set(os.listdir()) == {"data.ctf", *names, *(f"{name}.ckp" for name in names)}
+    for suffix in ("", ".ckp"):
+        shutil.copy(f"exact{suffix}", f"taken over{suffix}")
+    launch(2, *script, "resume", folder=tmp_path, quick=True)
 
-    for name in names:  # one process takes over from a job
-        trainer = scenarios.Tagger().trainer("momentum", scenarios.alone)
-        trainer.restore_from_checkpoint(tmp_path / name)
-        assert trainer.total_number_of_samples_seen > 100
-        assert C.load_model(tmp_path / name).parameters[0].shape == trainer.model.parameters[0].shape
+    rest = scenarios.session(checkpoint="taken over", truncation_length=3)
+    finished = scenarios.Tagger()
+    finished.trainer("momentum", scenarios.alone).restore_from_checkpoint("exact")
+    assert rest["figures"]
+    np.testing.assert_allclose(rest["weights"], finished.weights(), atol=2e-3)  # some recurrences start afresh

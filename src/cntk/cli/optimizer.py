@@ -101,7 +101,7 @@ class Optimizer:
     def synchronize(self) -> None:
         """Gives all workers the same model."""
         if self._trainer._team:
-            self._trainer._team.synchronize()
+            self._trainer._team.synchronize("ends an epoch")
 
     def configure(self, rate: float, momentum: float) -> None:
         """Sets the learning rate and the momentum, both per sample."""

@@ -31,6 +31,7 @@ class Slot(NamedTuple):
     queue: tuple[Queued, ...] = ()
     used: int = 0  # samples of the first sequence
     previous: int = -1  # where its last piece stood in the last minibatch
+    partitions: int = 1  # of that minibatch
 
 
 class Piece(NamedTuple):
@@ -59,7 +60,9 @@ def cut(slots: Sequence[Slot], length: int, partitions: int, partition: int) -> 
     """One partition's pieces, the slots after every partition has had its own, and whether a sweep has ended."""
     pieces: list[Piece] = []
     remaining, sweep_end = [], False
-    for index, (queue, used, previous) in enumerate(slots):
+    for index, (queue, used, previous, before) in enumerate(slots):
+        if before not in (1, partitions):  # another worker has the state that the sequence had reached
+            previous = -1
         room, finished = length, 0
         while room and finished < len(queue):
             sequence = queue[finished]
@@ -71,21 +74,21 @@ def cut(slots: Sequence[Slot], length: int, partitions: int, partition: int) -> 
             if used == sequence.length:
                 finished, used, previous = finished + 1, 0, -1
                 sweep_end |= sequence.after.sweep > sequence.before.sweep
-        remaining.append(Slot(queue[finished:], used, previous))
+        remaining.append(Slot(queue[finished:], used, previous, partitions))
     return pieces, remaining, sweep_end
 
 
 def describe(slots: Sequence[Slot]) -> list[list[int]]:
     """Slots as numbers for a checkpoint: of their sequences, only the positions."""
-    return [[used, previous, *(n for sequence in queue for n in sequence.before)] for queue, used, previous in slots]
+    return [[*slot[1:], *(n for sequence in slot.queue for n in sequence.before)] for slot in slots]
 
 
 def restore(description: Sequence[Sequence[int]], fetch: Fetch) -> list[Slot]:
     width = len(Position._fields)
-    positions = [[Position(*map(int, slot[i : i + width])) for i in range(2, len(slot), width)] for slot in description]
+    positions = [[Position(*map(int, slot[i : i + width])) for i in range(3, len(slot), width)] for slot in description]
     # In order, so that no window is loaded twice.
     found = {at: sequence for at in sorted(at for queue in positions for at in queue) if (sequence := fetch(at))}
     return [
-        Slot(tuple(found[at] for at in queue if at in found), int(slot[0]), int(slot[1]))
+        Slot(tuple(found[at] for at in queue if at in found), *map(int, slot[:3]))
         for slot, queue in zip(description, positions)
     ]

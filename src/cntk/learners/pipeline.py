@@ -22,6 +22,8 @@ from reknit.passes.gradients import touched_rows
 
 #: Keys of random numbers start below this, and so stay whole as they count up.
 _KEYS = 2**52
+#: In `Lowering.shared`, `(TOUCHED, gradient)` gives the rows of a sparse gradient that another program computed.
+TOUCHED = "touched rows"
 
 
 class RuleLearner(Learner):
@@ -74,7 +76,7 @@ class RuleLearner(Learner):
             weight = cx.updates.get(parameter.storage) or cx.value(parameter)
             state = [ir.read(storage) for storage in self._state(parameter)]
             l1, l2 = (0, 0) if parameter in UNREGULARIZED else (self._options.l1, self._options.l2)
-            touched = None if l2 else touched_rows(gradient)
+            touched = None if l2 else cx.shared.get((TOUCHED, gradient)) or touched_rows(gradient)
             gradient = self._clip(gradient, samples, touched)
             if l2:
                 gradient += ir.cast(l2 * samples, weight.dtype) * weight

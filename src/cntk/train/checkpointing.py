@@ -95,12 +95,13 @@ def restore(
 
 
 def _own_part(state: Mapping[str, Any]) -> Mapping[str, Any]:
-    """What this worker saved. In a job of another size, each worker takes the main one's external state."""
+    """What this worker saved. In a job of another size, each worker takes what the main one saved."""
     workers, rank = state.get(_WORKERS_KEY, ()), world().rank
     if len(workers) == world().size:
         return dict(workers[rank])
     from_cntk = state.get("DistributedState", {}).get(str(rank), {})
-    return {"ExternalState": from_cntk.get("external_worker_state", state["ExternalState"])}
+    external_state = from_cntk.get("external_worker_state", state["ExternalState"])
+    return {"ExternalState": external_state, _MEMORY_KEY: state.get(_MEMORY_KEY, ())}
 
 
 def _delays(root: graph.Node) -> list[graph.Node]:

@@ -184,7 +184,7 @@ class Trainer(Evaluator):
         With distributed learners, all workers call this; the main one writes, and each gets its own state back.
         """
         if self._team:
-            self._team.synchronize()
+            self._team.synchronize("saves a checkpoint")
         checkpointing.save(filename, self._saved_graph(), self._parameter_learners, self._memory, external_state or {})
 
     def restore_from_checkpoint(self, filename: FileName) -> dict[str, Any]:

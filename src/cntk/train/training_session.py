@@ -99,7 +99,7 @@ class TrainingSession:
         while going_on and (left := self._max_samples - self._trainer.total_number_of_samples_seen) > 0:
             going_on = self._train_minibatch(left)
         if self._team:
-            self._team.synchronize()
+            self._team.synchronize("ends its training")
         end = self._trainer.total_number_of_samples_seen
         for action in self._actions:  # for the last, partial period
             if end not in (start, action.samples):

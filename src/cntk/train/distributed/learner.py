@@ -59,7 +59,6 @@ class DistributedLearner:
         """The workers that train together."""
         return Communicator()
 
-    @property
     def parameters(self) -> tuple[Parameter, ...]:
         """The parameters that this learner updates."""
         return self._parameters
@@ -141,12 +140,14 @@ class DistributedLearner:
         """Gives all workers the same parameters, if they have drifted apart."""
 
     def _begin_step(self) -> None:
-        """Scripts may draw different initial values on each worker, so all take those of the main one."""
-        if not self._has_begun:
-            copy_from_main(self._parameters)
-        if self._has_learned_alone:
-            state = None if self._world.rank else self.local.create_checkpoint()
-            self.local.restore_from_checkpoint(self._world.gather("ends its warm-up", state)[0] or {})
+        """Scripts may draw different initial values and seeds on each worker, so all take those of the main one."""
+        if self._has_begun:
+            return
+        copy_from_main(self._parameters, "starts to train")
+        if self.shares_gradients or self._has_learned_alone:
+            state = self._world.gather("starts to train", None if self._world.rank else self.local.create_checkpoint())
+            if self._world.rank and state[0]:
+                self.local.restore_from_checkpoint(state[0])
         self._has_begun, self._has_learned_alone = True, False
 
     def _end_step(self, reports: Sequence[Report], gradients: Gradients) -> bool:
@@ -160,9 +161,9 @@ def local_state(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
     return inner
 
 
-def copy_from_main(variables: Iterable[Stored]) -> None:
+def copy_from_main(variables: Iterable[Stored], activity: str) -> None:
     storages = [variable.storage for variable in variables]
-    forms = world().gather("starts to train", [(storage.shape, storage.dtype) for storage in storages])
+    forms = world().gather(activity, [(storage.shape, storage.dtype) for storage in storages])
     if any(form != forms[0] for form in forms):
         raise ValueError("the workers have different models: their parameters differ in number, shape or type")
     for storage in storages:

@@ -58,7 +58,7 @@ class Team:
         self.learners: Sequence[DistributedLearner] = learners
         self.world = world()
         self._step, self._learn = step, learn
-        self._parameters = [parameter for learner in learners for parameter in learner.parameters]
+        self._parameters = [parameter for learner in learners for parameter in learner.parameters()]
         self._outbox = Outbox()
         exporting = replace(step, fetched_gradients=self._parameters, export=self._outbox.send)
         self._call = functools.lru_cache(MOST_STEPS)(functools.partial(compile, exporting))
@@ -104,11 +104,12 @@ class Team:
         totals = [(total.item(), count.item()) for total, count in self._step.totals]
         return Report(totals, sweep_end, updated, [count.item() for _, count in self._step.counted]), gradients
 
-    def synchronize(self) -> None:
+    def synchronize(self, activity: str) -> None:
         """Gives all workers one model: ends any block, and takes the main worker's running statistics."""
+        self.world.wait(activity)
         for learner in self.learners:
             learner.synchronize()
         nodes = graph.nodes_under(graph.Combine(self._step.roots), into_blocks=True)
         norms = [node for node in nodes if node.op_name == "BatchNormalization" and not node.body]
         statistics = [resolved(x) for node in norms for x in node.inputs[3:]]
-        protocol.copy_from_main(x for x in statistics if isinstance(x, graph.Stored))
+        protocol.copy_from_main([x for x in statistics if isinstance(x, graph.Stored)], activity)
