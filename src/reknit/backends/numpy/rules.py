@@ -136,7 +136,7 @@ def _conv_kernel(axes: Axes, node: Node, x: Array, y: Array) -> Array:
     return kernel
 
 
-def _lookup(axes: Axes, index: Array, size: Any, table: Array, rank: int) -> tuple[tuple[Array, ...], Array]:
+def _lookup(axes: Axes, index: Array, size: Any, table: Array, rank: int) -> tuple[tuple[Any, ...], Array]:
     """Where `index` points along the axis of `table` that follows its `rank` dynamic ones, and whether it does."""
     valid = (index >= 0) & (index < size)
     outer = [
@@ -196,7 +196,7 @@ def _touched(axes: Axes, node: Node, x: Array) -> Any:
     return axes.masked(axes.cleared(x, operand.shape), operand.layout).any(axis=(0, 1, 2))[:, None]
 
 
-def _pack(axes: Axes, node: Node, x: Array) -> Array:
+def _pack(axes: Axes, node: Node, x: Array) -> Any:
     assert node.layout
     rows = axes.size(node.layout.extent)
     x = axes.cleared(x, node.args[0].shape, along=[0])[:, 0, :rows]
@@ -232,7 +232,9 @@ RULES: dict[str, Callable[..., Any]] = {
     "concat": lambda axes, node, *parts: axes.xp.concatenate(parts, 2 + node.attrs["axis"]),
     "windows": _windows,
     "overlap_add": _overlap_add,
-    "take": lambda axes, node, table, index: _gather(axes, node, table, index, axes.real_size(node.args[0].shape[0]), 2),
+    "take": lambda axes, node, table, index: _gather(
+        axes, node, table, index, axes.real_size(node.args[0].shape[0]), 2
+    ),
     "put": lambda axes, node, x, index: _scatter(axes, node, x, index, axes.real_size(node.shape[0]), 2),
     "one_hot": lambda axes, node, index: axes.xp.floor(index)[..., None] == axes.flat_index(node.shape[-1:]),
     "touched": _touched,

@@ -13,18 +13,18 @@ from reknit.backends.numpy.axes import Axes
 Rooms: TypeAlias = tuple[tuple[ir.Layout, tuple[int, int]], ...]
 
 
-def bucket(count: int, least: int, halves_above: float = math.inf) -> int:
-    """1, or a power of two from `least` on. Large counts also get the buckets halfway between."""
+def _bucket(count: int, least: int, halfway: bool) -> int:
+    """1, or a power of two from `least` on, or else the size `halfway` between two such."""
     if count <= 1:
         return 1
     power = max(1 << (count - 1).bit_length(), least)
-    return power * 3 // 4 if halves_above < count <= power * 3 // 4 else power
+    return power * 3 // 4 if halfway and least < count <= power * 3 // 4 else power
 
 
-def rooms(real: Axes, layouts: Iterable[ir.Layout], coarse: bool) -> Rooms:
-    """Batches are padded more `coarse`ly beside sequences, since the numbers of buckets multiply."""
-    sizes = ((layout, real.room(layout)) for layout in layouts)
-    return tuple((x, (bucket(batch, 8, math.inf if coarse else 128), bucket(time, 16))) for x, (batch, time) in sizes)
+def room(batch: int, time: int) -> tuple[int, int]:
+    """A small batch leaves a GPU idle anyway, so only a large one is worth closer buckets."""
+    large = batch > 128
+    return _bucket(batch, 8, large), _bucket(time, 16, large)
 
 
 def _bound(dim: ir.Dim, extent: Callable[[ir.Extent], int]) -> int:

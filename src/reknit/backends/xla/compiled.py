@@ -12,9 +12,10 @@ import numpy as np
 from reknit import debug, ir
 from reknit.backends import gpus
 from reknit.backends import numpy as reference
-from reknit.backends.xla import buckets, entries, stages
+from reknit.backends.xla import buckets, entries, rules, stages
 from reknit.backends.xla.jitted import Jitted
 from reknit.ir import Array, Node
+from reknit.passes.rewrite import rewrite
 from reknit.passes.simplify import simplify
 
 
@@ -43,16 +44,15 @@ class Compiled:
         """Without a `gpu`, it runs on the CPU."""
         device = gpus.jax_cpu() if gpu is None else gpus.jax_devices()[gpu]
         self._inputs, self._deferred = program.inputs, program.deferred
-        self._program = program = entries.with_entries(simplify(program))
+        self._program = program = entries.with_entries(rewrite(simplify(program), rules.exact_floor))
         *early, last = stages.split(program)
         self._early = [Jitted(stage, {}, device) for stage in early]
         self._last = Jitted(last, program.updates, device)
-        self._has_sequences = any(layout.batch for layout in program.layouts(program.nodes()))
         if debug.printing:
             debug.show(ir.program_text(program))
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
-        call = _Call(self._program, entries.listed_arguments(self._inputs, arguments), self._has_sequences)
+        call = _Call(self._program, entries.listed_arguments(self._inputs, arguments))
         for jitted in self._early:
             call.launch(jitted)
             for node in jitted.stage.fetched:
@@ -65,8 +65,8 @@ class Compiled:
 class _Call:
     """The values of one run. The reference backend is its `host`, which knows the real sizes and calls Python."""
 
-    def __init__(self, program: ir.Program, arguments: Sequence[Any], has_sequences: bool) -> None:
-        self.host, self._has_sequences = reference.Call(program), has_sequences
+    def __init__(self, program: ir.Program, arguments: Sequence[Any]) -> None:
+        self.host = reference.Call(program)
         self._fed: dict[Node, Array] = {}
         self._on_device: dict[Node, jax.Array] = {}
         for target, argument in zip(program.inputs, arguments, strict=True):
@@ -77,7 +77,7 @@ class _Call:
 
     def launch(self, jitted: Jitted) -> None:
         jitted.check_sizes(self.host)
-        rooms = buckets.rooms(self.host, jitted.layouts, self._has_sequences)
+        rooms = tuple((layout, buckets.room(*self.host.room(layout))) for layout in jitted.layouts)
         lengths = [_extended(self.host.lengths(layout), members) for layout, (members, _) in rooms]
         axes = buckets.Padded(rooms, lengths)
         inputs = [self._padded(x, axes.full_shape(x.type)) for x in jitted.stage.inputs]

@@ -44,7 +44,7 @@ class Jitted:
         """The stage's outputs. It waits for the device only if a check depends on data."""
         if not (self.stage.steps or self._updates):
             return []
-        precision = jax.config.jax_default_matmul_precision or "highest"  # XLA's default rounds float32 on a GPU
+        precision = jax.default_matmul_precision.value or "highest"  # XLA's default rounds float32 on a GPU
         done: list[Any] = []
         with ir.device_lock, jax.enable_x64(True), jax.default_matmul_precision(precision):
             old, constants = (
@@ -68,7 +68,7 @@ class Jitted:
     def _trace(self, rooms: Rooms, old: list[Any], constants: list[Any], lengths: list[Any], inputs: list[Any]) -> Any:
         stored = dict(zip([*self._updates, *self._constants], [*old, *constants]))
         values = dict(zip(self.stage.inputs, inputs)) | {x: stored[x.attrs["storage"]][None, None] for x in self._reads}
-        trace = Trace(rooms, lengths, values, self._size_checks)
+        trace = Trace(rooms, lengths, values, self.stage.nodes)
         wanted = {*self.stage.outputs, *(x for step in self.stage.steps for x in stages.operands([step]))}
         for step in self.stage.steps:
             if isinstance(step, Loop):

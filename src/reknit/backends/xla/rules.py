@@ -20,10 +20,17 @@ def _known(*dims: ir.Dim) -> bool:
 
 
 def _divide(axes: Axes, node: Node, a: Any, b: Any) -> Any:
-    """XLA would multiply by the reciprocal of a literal, and then 49 / 49 is less than 1."""
-    if node.args[1].op == "full":
-        b = lax.optimization_barrier(b)
-    return reference.RULES["div"](axes, node, a, b)
+    """XLA would multiply by the reciprocal of a broadcast divisor, and then 41 / 41 is less than 1."""
+    a, b = (with_rank(x, 2 + len(node.shape)) for x in (a, b))
+    return a / jnp.where(jnp.isnan(a), a, b)
+
+
+def exact_floor(node: Node) -> Node | None:
+    """A rewrite. A GPU's float32 division may be a bit off, which `floor` would make a whole 1."""
+    if node.op == "floor" and node.args[0].op == "div" and node.dtype == ir.FLOAT32:
+        a, b = (ir.cast(x, ir.FLOAT64) for x in node.args[0].args)
+        return ir.elementwise("floor", ir.cast(a / b, node.dtype))
+    return None
 
 
 def _reshape(axes: Axes, node: Node, x: Any) -> Any:
@@ -142,7 +149,7 @@ def _convolution(axes: Axes, node: Node, *given: Any) -> Any:
     arrays = [axes.cleared(x, operand.shape) for x, operand in zip(given, node.args)]
     if node.op == "conv_kernel":
         arrays = [axes.masked(x, operand.layout) for x, operand in zip(arrays, node.args)]
-    sought = jax.ShapeDtypeStruct(axes.full_shape(node.type), node.dtype)
+    sought = jnp.zeros(axes.full_shape(node.type), node.dtype)  # only its type counts
     first, second = arrays
     x, kernel, y = {
         "conv": (first, second, sought),

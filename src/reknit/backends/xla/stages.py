@@ -74,7 +74,7 @@ def split(program: ir.Program) -> list[Stage]:
         stage.inputs = operands(stage.steps)
         stages.append(stage)
         # A node without operands is cheaper to make again than to keep.
-        given |= {node for node in needed if node.args} | {node for step in on_host for node in members(step)}
+        given.update((node for node in needed if node.args), *map(members, on_host))
 
     results = [x for x in program.outputs if isinstance(x, Node)]
     updates = program.updates.values()

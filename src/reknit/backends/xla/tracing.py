@@ -12,8 +12,21 @@ from reknit import ir
 from reknit.backends.numpy.axes import with_rank
 from reknit.backends.xla.buckets import Padded, Rooms
 from reknit.backends.xla.rules import RULES
+from reknit.backends.xla.stages import size_checks
 from reknit.ir import Node
 from reknit.passes.loops import Loop
+
+
+def _compared(nodes: Iterable[Node]) -> set[Node]:
+    """The results of arithmetic that are compared with other values, as `x` is in `x == max(x)`."""
+    found = set()
+    for node in nodes:
+        if node.op in ir.COMPARISONS and not any(x.op == "full" for x in node.args):
+            for x in node.args:
+                while x.op in ("copy", "reshape", "transpose", "slice", "pad", "windows"):
+                    (x,) = x.args
+                found.add(x)
+    return {x for x in found if x.op in ir.ELEMENTWISE}
 
 
 class Trace(Padded):
@@ -21,10 +34,9 @@ class Trace(Padded):
 
     xp = jnp
 
-    def __init__(self, rooms: Rooms, lengths: Iterable[Any], values: dict[Node, Any], checked: Collection[Node]):
-        """The host makes the checks that are `checked`."""
+    def __init__(self, rooms: Rooms, lengths: Iterable[Any], values: dict[Node, Any], nodes: list[Node]) -> None:
         super().__init__(rooms, lengths)
-        self.values, self._checked = values, checked
+        self.values, self._checked_on_host, self._compared = values, size_checks(nodes), _compared(nodes)
         #: For each check, in order: its message, and whether it passed.
         self.messages: list[str] = []
         self.passed: list[Any] = []
@@ -45,11 +57,14 @@ class Trace(Padded):
 
     def compute(self, node: Node, values: dict[Node, Any]) -> Any:
         shape, args = self.full_shape(node.type), [values[x] for x in node.args]
-        if node in self._checked:
+        if node in self._checked_on_host:
             return jnp.broadcast_to(with_rank(args[0], len(shape)), shape)
         if 0 in shape and node.op != "check":
             return jnp.zeros(shape, node.dtype)
-        return jnp.broadcast_to(jnp.asarray(RULES[node.op](self, node, *args), node.dtype), shape)
+        value = jnp.asarray(RULES[node.op](self, node, *args), node.dtype)
+        if node in self._compared:  # or XLA could compute it once for each use, and round each in its own way
+            value = jax.lax.optimization_barrier(value)
+        return jnp.broadcast_to(value, shape)
 
     def run_loop(self, loop: Loop, wanted: Collection[Node]) -> None:
         """One `scan`, which carries the last frames of each shift's operand and keeps all frames of the `wanted`."""
