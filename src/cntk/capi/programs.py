@@ -10,9 +10,11 @@ from cntk.capi.recipes import Recipe
 from cntk.eval.criteria import Criterion
 from cntk.graph import Stored, Variable, edits
 from cntk.learners.base import scalar_storage
+from cntk.learners.pipeline import TOUCHED
 from cntk.runtime.calls import inputs_of
 from cntk.train.step import Step
 from reknit import ir
+from reknit.passes.gradients import touched_rows
 
 #: Each array of a handle has a key, by which programs share it: a storage, a pair that says what it is, or this.
 BATCH = "batch"
@@ -48,6 +50,7 @@ class Programs:
         learning = {x for learner in recipe.learners for x in learner.parameters}
         #: Where `backward` leaves its results.
         self.gradients = {x: ir.Storage(x.shape, x.storage.dtype) for x in self.parameters if x in learning}
+        self.touched: dict[Stored, ir.Storage] = {}
         self.samples = scalar_storage()
         self.cannot_carry = ""
         self.sources: dict[str, Source] = {}
@@ -122,12 +125,21 @@ class Programs:
     def _backward(self, cx: runtime.Lowering) -> Results:
         """Repeats the forward pass, whose random draws are still the same."""
         _, cx.updates[self.samples], gradients = self._step(cx, fused=False)
-        cx.updates.update(zip(self.gradients.values(), gradients))
+        for (x, storage), gradient in zip(self.gradients.items(), gradients):
+            cx.updates[storage] = gradient
+            if rows := touched_rows(gradient):
+                self.touched[x] = ir.Storage(tuple(n for n in rows.shape if isinstance(n, int)), rows.dtype)
+                cx.updates[self.touched[x]] = rows
         return {}
 
     def _update(self) -> Source:
         cx = runtime.Lowering({}, training=False)
+        gradients = {x: ir.read(storage) for x, storage in self.gradients.items()}
+        for x, storage in self.touched.items():  # as in the fused step; but the caller may have filled in more rows
+            across = [axis for axis, n in enumerate(storage.shape) if n == 1]
+            filled = ir.reduce("max", ir.elementwise("ne", gradients[x], 0), across)
+            cx.shared[TOUCHED, gradients[x]] = ir.elementwise("maximum", ir.read(storage), filled)
         for learner in self.recipe.learners:
-            learner.add_updates(cx, [ir.read(self.gradients[x]) for x in learner.parameters], ir.read(self.samples))
+            learner.add_updates(cx, [gradients[x] for x in learner.parameters], ir.read(self.samples))
             learner.add_schedules(cx)
         return Source(ir.Program([], [], cx.updates))

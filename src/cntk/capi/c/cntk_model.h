@@ -35,6 +35,7 @@
 #ifndef CNTK_MODEL_H
 #define CNTK_MODEL_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus

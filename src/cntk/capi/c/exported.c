@@ -19,8 +19,8 @@
 #else
 #define READ_ONLY ".section .rodata"
 #endif
-__asm__(READ_ONLY "\n.balign 8\ncntk_description:\n.incbin \"description.bin\"\n.text");
-HIDDEN extern const model_plan description __asm__("cntk_description");
+__asm__(READ_ONLY "\n.balign 8\ndescription_bytes:\n.incbin \"description.bin\"\n.text");
+HIDDEN extern const model_plan description __asm__("description_bytes");
 
 #define DECLARE(name) entry reknit_##name##_run, reknit_##name##_fetch, reknit_##name##_release;
 #define LIST(name) {reknit_##name##_run, reknit_##name##_fetch, reknit_##name##_release, NULL},

@@ -1,4 +1,6 @@
 /* The shell, with the calls that make models. cffi includes this, and passes each `python_` call to `embedded.py`. */
+#include <pthread.h>
+
 #include "CNTKLibraryC.h"
 #include "cntk.h"
 #include "shell.c"
@@ -6,10 +8,17 @@
 /* From `python.c`: null, or why Python could not start. */
 const char *cntk_start_python(void);
 
+static const char *problem;
+
+static void start_once(void) {
+    problem = cntk_start_python();
+    if (!problem && cffi_start_python()) problem = "it cannot import Reknit, so run cntk build-c again";
+}
+
 static cntk_status start(void) {
-    const char *problem = cntk_start_python();
-    if (problem) return fail(CNTK_UNSUPPORTED, "Python could not start: %s", problem);
-    return cffi_start_python() ? fail(CNTK_UNSUPPORTED, "Reknit could not be imported: run cntk build-c again") : CNTK_OK;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_once);
+    return problem ? fail(CNTK_UNSUPPORTED, "Python could not start: %s", problem) : CNTK_OK;
 }
 
 static void set_error(const char *message) { fail(CNTK_OK, "%s", message); }

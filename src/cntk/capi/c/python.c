@@ -1,11 +1,8 @@
 /* Starts the very Python that built the library, with its packages. cffi would take the first one on the PATH. */
 #include <Python.h>
-#include <pthread.h>
 #ifndef _WIN32
 #include <dlfcn.h>
 #endif
-
-static const char *problem;
 
 static PyStatus initialize(void) {
     /* The locale, the signals and the standard streams stay the program's own. */
@@ -24,20 +21,24 @@ static PyStatus initialize(void) {
     return status;
 }
 
-static void start(void) {
-    if (Py_IsInitialized()) return;
-#ifndef _WIN32
-    /* Extension modules look for Python among the global symbols, where P/Invoke and dlopen do not put it. */
-    Dl_info python;
-    if (dladdr((void *)Py_IsInitialized, &python)) dlopen(python.dli_fname, RTLD_NOW | RTLD_GLOBAL);
-#endif
-    PyStatus status = initialize();
-    if (PyStatus_Exception(status)) problem = status.err_msg ? status.err_msg : "it exited";
-    else PyEval_SaveThread();
+/* Before Python 3.12, cffi uses this type's version tag as a lock, and aborts if a running Python has given it one. */
+static void clear_capsule_tag(void) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyType_Modified(&PyCapsule_Type);
+    PyGILState_Release(state);
 }
 
 __attribute__((visibility("hidden"))) const char *cntk_start_python(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start);
-    return problem;
+    if (!Py_IsInitialized()) {
+#ifndef _WIN32
+        /* Extension modules look for Python among the global symbols, where P/Invoke and dlopen do not put it. */
+        Dl_info python;
+        if (dladdr((void *)Py_IsInitialized, &python)) dlopen(python.dli_fname, RTLD_NOW | RTLD_GLOBAL);
+#endif
+        PyStatus status = initialize();
+        if (PyStatus_Exception(status)) return status.err_msg ? status.err_msg : "it exited";
+        PyEval_SaveThread();
+    }
+    clear_capsule_tag();
+    return NULL;
 }
