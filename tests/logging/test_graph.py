@@ -53,3 +53,16 @@ def test_a_function_draws_itself_in_a_notebook(model, monkeypatch):
     assert {"Dense", "hidden", "(8 learned)"} <= set(ElementTree.fromstring(model._repr_svg_()).itertext())
     monkeypatch.setenv("PATH", "")
     assert model._repr_svg_() is None
+
+
+@pytest.mark.parametrize(
+    ("build", "shown"),
+    [
+        (lambda: C.layers.Recurrence(C.layers.LSTM(3)), "Placeholder"),
+        (lambda: C.combine([C.parameter(3), C.input_variable(C.FreeDimension)]), "[#] free"),
+        (lambda: C.constant(1) + 2, "scalar"),
+    ],
+)
+def test_unfinished_and_trivial_functions_are_drawn(build, shown, tmp_path):
+    plot(build(), tmp_path / "model.dot")
+    assert shown in (tmp_path / "model.dot").read_text("utf-8")

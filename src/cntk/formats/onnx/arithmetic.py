@@ -90,7 +90,8 @@ _FORMULAS: dict[str, Callable[..., Variable]] = {
 
 
 def _elementwise(name: str, cx: Context, *operands: Value, **attributes: Any) -> Tensor:
-    return cx.apply(functools.partial(_FORMULAS[name], **attributes), *operands)
+    result = cx.apply(functools.partial(_FORMULAS[name], **attributes), *operands)
+    return replace(result, integer=True) if name.startswith(("Equal", "Greater", "Less")) else result
 
 
 OPERATORS.update({name: functools.partial(_elementwise, name) for name in _FORMULAS})
@@ -234,7 +235,7 @@ def matmul(cx: Context, a: Value, b: Value) -> Tensor:
         return cx.reshape(product, product.shape[:-1])
     a, b = cx.static(a, [-1]), cx.static(b, [-2, -1])
     if b.rank == 2 and not b.depth:
-        (a, b), _ = cx.aligned([a, b])
+        a, b = tensors.of_one_type([a, b])
         return a.with_axis(op("Times", a.variable, b.variable, outputRank=1), a.rank - 1, b.shape[1])
     if a.rank == 1:
         product = matmul(cx, widened(a, 0), b)

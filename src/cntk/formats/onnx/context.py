@@ -166,10 +166,7 @@ class Context:
         for level in (TIME, BATCH, TIME):  # unpacking a batch unpacks its sequences too
             if _clash(xs, level):
                 xs = [x if (axis := x.place(level)) is None else self.static(x, [axis]) for x in xs]
-        dtype = min(xs, key=lambda x: (x.integer, x.variable.is_constant)).variable.dtype
-        xs = [
-            replace(x, variable=tensors.converted(x.variable, dtype)) if x.variable.node or x.depth else x for x in xs
-        ]
+        xs = tensors.of_one_type(xs)
 
         def joint(axis: int) -> ir.Dim | Dynamic:
             entries = [x.axes[axis] for x in xs if x.rank >= -axis and x.axes[axis] != 1]

@@ -167,6 +167,12 @@ def converted(x: Variable, dtype: graph.DType | None) -> Variable:
     return x if x.dtype is dtype else op("Cast", x, newDataType=number)
 
 
+def of_one_type(xs: list[Tensor]) -> list[Tensor]:
+    """Integers take the type of the numbers that they meet. The graph converts stored values by itself."""
+    dtype = min(xs, key=lambda x: (x.integer, x.variable.is_constant)).variable.dtype
+    return [replace(x, variable=converted(x.variable, dtype)) if x.variable.node or x.depth else x for x in xs]
+
+
 def larger(a: Variable, b: Variable | float) -> Variable:
     return op("Select", op("Less", a, b), b, a)
 
