@@ -108,3 +108,18 @@ def test_the_gradient_of_an_embedding_is_a_sparse_value():
     assert (values[table].is_sparse, values[bias].is_sparse) == (True, False)
     C.sgd([table, bias], 1.0).update(values, 1)
     assert_array_equal(table.value, -f.grad(words, [table]))
+
+
+def test_backward_reuses_wide_products():
+    """In a loop, before it, and on a computed axis, where the product is made again."""
+    x = C.sequence.input_variable(260, dtype=np.float64, needs_gradient=True)
+    with C.default_options(dtype=np.float64):
+        h = C.layers.Recurrence(C.layers.RNNStep(257))(x)
+        loss = C.square(C.layers.Dense(3)(C.sequence.slice(h, 1, 0)))
+    rng = np.random.default_rng(0)
+    data, parameters = [rng.normal(size=(n, 260)) for n in (2, 5, 3)], loss.parameters
+    state, values = loss.forward(data, keep_for_backward=loss.outputs)
+    assert len(state.products) == 3
+    found = loss.backward(state, [np.ones_like(v) for v in values[loss.output]], parameters)
+    for parameter, expected in loss.grad(data, parameters).items():
+        np.testing.assert_allclose(found[parameter], expected, atol=1e-10)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,11 +25,13 @@ from cntk.runtime.plans import Fetch, Plan, Request
 from reknit import ir
 
 Variables: TypeAlias = tuple[Variable, ...]
+#: A product of so many terms costs more to repeat in the backward pass than to copy out and in again.
+_COSTLY_TERMS = 256
 
 
 @dataclass(eq=False, repr=False)
 class BackPropState:
-    """All that is needed to repeat a forward pass exactly. It holds no intermediate values, so any number may live."""
+    """All that is needed to repeat a forward pass exactly. It shares no memory, so any number may live."""
 
     call: Call
     plan: Plan
@@ -39,6 +42,7 @@ class BackPropState:
     edition: int
     tape: Tape
     roots: dict[Variable, Batch]
+    products: dict[Variable, ir.Array]
     #: What `assign` is to write. As in CNTK, that waits for the backward pass.
     deferred: dict[ir.Storage, ir.Array]
     #: The backward pass runs there too.
@@ -48,13 +52,22 @@ class BackPropState:
         return self.ran_on
 
 
+class _Recording(NamedTuple):
+    """The call for a forward pass, what it reads, what its assignments are to write, and the products it keeps."""
+
+    call: Call
+    stored: list[Stored]
+    assigned: list[ir.Storage]
+    products: list[Variable]
+
+
 class Runner:
     """The calls on the graph under `root`, cached by what they ask for. They share one recurrent state."""
 
     def __init__(self, root: Node) -> None:
         self._root, self._memory = root, Memory()
         self._calls: dict[Any, Call] = {}
-        self._recordings: dict[Variables, tuple[Call, list[Stored], list[ir.Storage]]] = {}
+        self._recordings: dict[tuple[Variables, bool], _Recording] = {}
 
     def _require_own(self, variables: Variables) -> None:
         nodes = graph.nodes_under(self._root, into_blocks=True)
@@ -87,33 +100,37 @@ class Runner:
             self._calls[key] = self._call((root, *outputs, *wrt), build, training=True, watched=wrt)
         return self._calls[key].run(data)
 
-    def _recording(self, fetched: Variables) -> tuple[Call, list[Stored], list[ir.Storage]]:
-        """The call for a forward pass, what it reads, and what its assignments are to write."""
+    def _recording(self, fetched: Variables, on_cpu: bool) -> _Recording:
         reached = ir.postorder(fetched, sources)
         targets = [resolved(x.node.inputs[0]) for x in reached if x.node and x.node.op_name == "Assign"]
         assigned = list(dict.fromkeys(x.storage for x in targets if isinstance(x, Stored)))
+        products = list(filter(_is_costly, reached)) if on_cpu else []
 
         def build(cx: Lowering) -> list[Request]:
             cx.lower(fetched)
-            return [*(Fetch(x, packed=True) for x in fetched), *map(cx.updates.pop, assigned)]
+            return [*(Fetch(x, packed=True) for x in fetched), *map(cx.updates.pop, assigned), *map(cx.value, products)]
 
-        return self._call(fetched, build, training=True), [x for x in reached if isinstance(x, Stored)], assigned
+        stored = [x for x in reached if isinstance(x, Stored)]
+        return _Recording(self._call(fetched, build, training=True), stored, assigned, products)
 
     def forward(self, data: Any, outputs: Variables, roots: Variables, packed: bool) -> tuple[BackPropState, list[Any]]:
         """Evaluates in training mode, so that `backward` can start from any of `roots`."""
         fetched = tuple(dict.fromkeys((*outputs, *roots)))
-        if fetched not in self._recordings:
-            self._recordings[fetched] = self._recording(fetched)
-        call, stored, assigned = self._recordings[fetched]
+        key = fetched, current_device().gpu_index is None
+        if key not in self._recordings:
+            self._recordings[key] = self._recording(*key)
+        call, stored, assigned, costly = self._recordings[key]
         plan, arguments = call.prepare(data, self._memory)
         arguments = list(map(copied, arguments))
         overwritten = {storage: storage.read().copy() for storage in plan.program.updates}
         versions = {x: x.version for x in stored if not overwritten or x.literal or x.storage not in overwritten}
         tape = Tape()
-        results = plan.run(arguments, self._memory, tape)
-        batches, deferred = dict(zip(fetched, results)), dict(zip(assigned, results[len(fetched) :]))
+        results = iter(plan.run(arguments, self._memory, tape))
+        batches, deferred, products = (dict(zip(keys, results)) for keys in (fetched, assigned, costly))
         kept = {x: batches[x] for x in roots}
-        state = BackPropState(call, plan, arguments, overwritten, versions, edits.meaning, tape, kept, deferred)
+        state = BackPropState(
+            call, plan, arguments, overwritten, versions, edits.meaning, tape, kept, products, deferred
+        )
         return state, [batches[x] if packed else present(batches[x], x.is_sparse) for x in outputs]
 
     def backward(self, state: BackPropState, seeds: Mapping[Variable, Any], wrt: Variables, packed: bool) -> list[Any]:
@@ -125,7 +142,7 @@ class Runner:
         if key not in state.plan.derived:
             self._require_own(wrt)
             state.plan.derived[key] = _backward_plan(state, *key)
-        plan, direct = state.plan.derived[key]
+        plan, direct, recalled = state.plan.derived[key]
         arguments = [*state.arguments, *state.overwritten.values()]
         for (root, seed), is_direct in zip(seeds.items(), direct):
             batch = _seed(root, seed, state.roots[root])
@@ -134,6 +151,7 @@ class Runner:
             else:
                 flat = batch.padded().ravel()
                 arguments += len(flat), flat
+        arguments += map(state.products.__getitem__, recalled)
         with computing_on(state.ran_on):
             results: list[Any] = plan.run(arguments, state.call.memory, Tape(state.tape))
         for storage, value in state.deferred.items():
@@ -141,19 +159,31 @@ class Runner:
         return results
 
 
-def _backward_plan(state: BackPropState, roots: Variables, wrt: Variables, packed: bool) -> tuple[Plan, list[bool]]:
+def _is_costly(x: Variable) -> bool:
+    if not (x.node and x.node.op_name == "Times" and x.dynamic_axes):
+        return False
+    left, right = x.node.inputs
+    return not left.is_sparse and math.prod(right.shape[: -x.node.attributes["outputRank"]]) >= _COSTLY_TERMS
+
+
+def _backward_plan(
+    state: BackPropState, roots: Variables, wrt: Variables, packed: bool
+) -> tuple[Plan, list[bool], list[Variable]]:
+    """The plan, whether it takes each seed as it is, and the products that it takes after them."""
     for root in roots:
         if root not in state.roots:
             raise ValueError(f"the {root.label} was not among the keep_for_backward of the forward pass")
     if state.edition != edits.meaning:
         raise RuntimeError("a function was changed after the forward pass: run forward again")
     _require_gradients(wrt)
-    cx = state.call.lowering(*state.plan.key, watched=wrt, replaced=state.overwritten)
+    cx = state.call.lowering(*state.plan.key, watched=wrt, replaced=state.overwritten, known=set(state.products))
     types = [cx.value(root).type for root in roots]
-    direct = [x.layout in (None, *cx.inputs) and all(isinstance(n, int) for n in x.shape) for x in types]
+    direct = list(map(cx.can_feed, types))
     seeds = [cx.extra_input(x) if is_direct else _padded_input(cx, x) for x, is_direct in zip(types, direct)]
     found = cx.gradients(dict(zip(roots, seeds)), wrt)
-    return Plan(cx, [Fetch(x, gradient, packed) for x, gradient in zip(wrt, found)], effects=False), direct
+    cx.extra_inputs += cx.recalled.values()
+    plan = Plan(cx, [Fetch(x, gradient, packed) for x, gradient in zip(wrt, found)], effects=False)
+    return plan, direct, list(cx.recalled)
 
 
 def _padded_input(cx: Lowering, type: ir.Type) -> ir.Node:

@@ -43,9 +43,14 @@ class Lowering:
         training: bool,
         watched: Collection[Variable] = (),
         replaced: Iterable[ir.Storage] = (),
+        known: Collection[Variable] = (),
     ) -> None:
-        """Gradients can be asked for the `watched` outputs of nodes. `replaced` storage becomes extra inputs."""
-        self.training, self._watched = training, watched
+        """Gradients can be asked for the `watched` outputs of nodes. `replaced` storage becomes extra inputs.
+
+        The caller has the values of the `known` outputs, and feeds them to the inputs in `recalled`.
+        """
+        self.training, self._watched, self._known = training, watched, known
+        self.recalled: dict[Variable, ir.Node] = {}
         self.shared: dict[Any, Any] = {}
         self.updates: dict[ir.Storage, ir.Node] = {}
         self.calls_user_code = False
@@ -89,6 +94,10 @@ class Lowering:
         node = ir.dense_input(type)
         self.extra_inputs.append(node)
         return node
+
+    def can_feed(self, type: ir.Type) -> bool:
+        """Whether the sizes of a type follow from the arguments alone."""
+        return type.layout in (None, *self.inputs) and all(isinstance(n, int) for n in type.shape)
 
     def value(self, variable: Variable) -> ir.Node:
         if variable not in self._values:
@@ -185,8 +194,11 @@ class Lowering:
             raise ValueError(f"no data was given for the {variable.label}")
 
     def _define(self, variable: Variable, value: ir.Node) -> None:
+        if variable in self._known and self.can_feed(value.type):
+            self.recalled[variable] = ir.dense_input(value.type)
+            value = ir.custom_gradient(self.recalled[variable], [value], _passed_on)
         if variable in self._watched:  # a node of its own, since it may be a mere alias
-            value = ir.custom_gradient(value, [value], lambda gradient, result, x: [gradient])
+            value = ir.custom_gradient(value, [value], _passed_on)
         self._values[variable] = value
         self._layouts.setdefault(variable.dynamic_axes, value.layout)
 
@@ -258,6 +270,10 @@ class Lowering:
             initial = self.align(ir.cast(self._values[node.inputs[1]], self.dtype(state)), layout.batch)
             type = ir.Type(initial.dtype, shape, layout)
             self._define(state, self.delays.open(node, type, initial, node.delay * node.attributes["offset"]))
+
+
+def _passed_on(gradient: ir.Node, result: ir.Node, x: ir.Node) -> list[ir.Node]:
+    return [gradient]
 
 
 @contextlib.contextmanager

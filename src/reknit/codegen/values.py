@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 
@@ -33,7 +33,7 @@ class Ty:
         return (f"v{self.lanes}" if self.lanes else "") + (f"f{8 * self.bytes}" if self.is_float else self.name)
 
     def vector(self, lanes: int) -> Ty:
-        return replace(self, lanes=lanes)
+        return Ty(self.name, self.bytes, lanes, self.pointee)
 
     def literal(self, number: float) -> str:
         if self.name == "ptr":
