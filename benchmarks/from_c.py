@@ -12,9 +12,10 @@ import workloads
 
 import cntk as C
 from cntk.capi import export, toolchain
+from reknit.codegen.target import host_levels
 
 #: column: target
-TARGETS = {"C": None, "C, native": "native"}
+TARGETS = {"C": None, **({"C, AVX2 only": "avx2"} if "avx2" in host_levels() else {})}
 #: C makes this many rounds through the samples in one call, so that Python's share of the time is nothing.
 ROUNDS = 200
 

@@ -192,6 +192,17 @@ def test_another_network_is_refused(model, difference, tmp_path):
         model.call("restore", tmp_path / "other.model")
 
 
+def test_the_state_of_another_learner_is_refused_even_if_it_fits(tmp_path):
+    z = Dense(2)(C.input_variable(2))
+    first, second = (
+        exported(z, tmp_path / name, loss="squared_error", learner=f"{name}(0.1, 0.9)", target="native").open()
+        for name in ("momentum_sgd", "nesterov")
+    )
+    first.call("save", tmp_path / "a.model")
+    with fails(BAD_FILE, "the state of another kind of learner"):
+        second.call("restore", tmp_path / "a.model")
+
+
 def test_mutated_files_with_a_right_checksum_are_taken_whole_or_not_at_all(model, tmp_path):
     path, rng, refused = tmp_path / "a.model", np.random.default_rng(0), 0
     model.call("save", path)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Hashable, Iterator
+import zlib
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,9 +72,10 @@ class ModelPlan(NamedTuple):
     slack: int
     no_memory: int
     stopped: int
+    learner_kind: int  # tells a file with the state of other learners
     arrays: list[ArrayPlan]
     tensors: list[list[TensorPlan]]  # by role
-    programs: list[ProgramPlan]
+    programs: list[list[ProgramPlan]]  # by target
     rates: list[RatePlan]
     cannot_carry: str  # why not
     file: bytes
@@ -81,13 +83,14 @@ class ModelPlan(NamedTuple):
     learner_arrays: list[int]  # all else that training changes
 
 
-def describe(programs: Programs, bundle: Bundle) -> ModelPlan:
-    return _Planner(programs, bundle).plan
+def describe(programs: Programs, bundles: Sequence[Bundle]) -> ModelPlan:
+    """Each bundle holds the programs for one target."""
+    return _Planner(programs, bundles).plan
 
 
 def pack(plan: ModelPlan) -> bytearray:
     """Numbers are 64-bit words, and a record is its fields. A list or text lies apart, known by offset and count."""
-    block = bytearray()
+    block, offsets = bytearray(), dict[bytes, int]()
 
     def words(x: Any) -> bytes:
         if isinstance(x, tuple):
@@ -95,10 +98,11 @@ def pack(plan: ModelPlan) -> bytearray:
         if isinstance(x, int | float):
             return struct.pack("<d" if isinstance(x, float) else "<q", x)
         content = x.encode() if isinstance(x, str) else words(tuple(x)) if isinstance(x, list) else x
-        offset = len(block)
-        block.extend(content)
-        block.extend(bytes(8 - len(block) % 8))  # at least one, to end a text
-        return words((offset, len(x)))
+        if content not in offsets:
+            offsets[content] = len(block)
+            block.extend(content)
+            block.extend(bytes(8 - len(block) % 8))  # at least one, to end a text
+        return words((offsets[content], len(x)))
 
     size = sum(8 if isinstance(x, int) else 16 for x in plan)
     block.extend(bytes(size))
@@ -107,7 +111,7 @@ def pack(plan: ModelPlan) -> bytearray:
 
 
 class _Planner:
-    def __init__(self, programs: Programs, bundle: Bundle) -> None:
+    def __init__(self, programs: Programs, bundles: Sequence[Bundle]) -> None:
         self.programs, self.numbers = programs, dict[Hashable, int]()
         self.arrays: list[ArrayPlan] = []
         self._add(BATCH, 0)
@@ -134,15 +138,18 @@ class _Planner:
             *(programs.sources["train"].program.updates if recipe.learners else ()),
         ]
         learner_arrays = [self._storage(x) for x in dict.fromkeys(changing) if x not in saved]
-        plans = [self._program(source, bundle.programs[name]) for name, source in programs.sources.items()]
+        plans = [
+            [self._program(source, x.programs[name]) for name, source in programs.sources.items()] for x in bundles
+        ]
 
         file = b"".join(dictionary.encode(document.model).chunks)
-        state = sum(self.arrays[number].width * self.arrays[number].count for number in learner_arrays)
-        if len(file) + state > dictionary.MOST_MESSAGE_BYTES:
+        sizes = [self.arrays[number].width * self.arrays[number].count for number in learner_arrays]
+        kind = zlib.crc32(repr(([type(getattr(x, "_rule", x)).__name__ for x in recipe.learners], sizes)).encode())
+        if len(file) + sum(sizes) > dictionary.MOST_MESSAGE_BYTES:
             raise ValueError("the weights and the learner's state exceed 2 GB, which is the most that C can save")
         self.plan = ModelPlan(
             HEADER.index["threads"], HEADER.index["hook"], settings.MOST_THREADS, ir.ALIGNMENT, ir.SLACK,
-            Status.NO_MEMORY, Status.STOPPED, self.arrays, tensors, plans,
+            Status.NO_MEMORY, Status.STOPPED, kind, self.arrays, tensors, plans,
             [RatePlan(self._storage(x), share) for x, share in zip(rates, shares)],
             programs.cannot_carry, file, file_arrays, learner_arrays,
         )  # fmt: skip

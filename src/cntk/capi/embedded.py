@@ -109,10 +109,10 @@ class _Models:
             )
         ]
         plan, code = (
-            self.ffi.from_buffer(description.pack(description.describe(programs, bundle))),
+            self.ffi.from_buffer(description.pack(description.describe(programs, [bundle]))),
             self.ffi.new("void *[]", addresses),
         )
-        status = self.lib.open_model(plan, code, self.lib.python_forget, int(settings.threads[0]), model)
+        status = self.lib.open_model(plan, 0, code, self.lib.python_forget, int(settings.threads[0]), model)
         if not status:
             self.bridge.hold((plan, code, loaded, hooks), plan)
         return status

@@ -27,7 +27,7 @@ def run(arguments: Sequence[str]) -> None:
     add("--learner", help="such as 'adam(lr=0.001, momentum=0.9)'; by default, that of a config's SGD block")
     add("--inference-only", action="store_true", help="leave out all that learns")
     add("--prefix", default="cntk", help="of the symbols and files, so that several models link into one program")
-    add("--target", choices=[*INSTRUCTIONS, "native"], help="the instruction set; by default avx2, or neon on ARM")
+    add("--target", choices=[*INSTRUCTIONS, "native"], help="the instruction set; by default avx512 and avx2, or neon")
     add("--cc", dest="compiler", help="GCC or Clang for the target; by default $CC, or cc")
     options = vars(parser.parse_intermixed_args(arguments))
     model, settings = options.pop("model"), options.pop("settings")

@@ -23,7 +23,7 @@ typedef struct { CNTK_Shape shape; float *data; } CNTK_Value;
 enum { CNTK_OK, CNTK_BAD_ARGUMENT, CNTK_BAD_FILE, CNTK_NO_MEMORY, ... };
 void *calloc(size_t, size_t);
 void set_error(const char *);
-int open_model(void *plan, void *code, int (*close)(void *), int32_t threads, cntk_model **model);
+int open_model(void *plan, int target, void *code, int (*close)(void *), int32_t threads, cntk_model **model);
 """
 _START = """
 from _libcntk import ffi, lib

@@ -1,6 +1,6 @@
 /* An exported model: the shell, with its description and its code linked in, and threads of its own.
  *
- * `export.py` writes `export.h` and `description.bin`.
+ * `exporting.py` writes `export.h` and `description.bin`.
  */
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -22,17 +22,40 @@
 __asm__(READ_ONLY "\n.balign 8\ndescription_bytes:\n.incbin \"description.bin\"\n.text");
 HIDDEN extern const model_plan description __asm__("description_bytes");
 
-#define DECLARE(name) entry reknit_##name##_run, reknit_##name##_fetch, reknit_##name##_release;
-#define LIST(name) {reknit_##name##_run, reknit_##name##_fetch, reknit_##name##_release, NULL},
-PROGRAM_NAMES(DECLARE)
-static const program_code code[] = {PROGRAM_NAMES(LIST)};
+/* ---- The code for each target, the widest first. A process runs only one of them. */
+
+typedef struct { program_code programs[PROGRAMS]; void (*dismiss_threads)(void), (*forget_threads)(void); } target_code;
+
+#define ENTRIES(name, target) reknit_##name##_run_##target, reknit_##name##_fetch_##target, reknit_##name##_release_##target
+#define DECLARE_PROGRAM(name, target) entry ENTRIES(name, target);
+#define DECLARE(target) \
+    PROGRAM_NAMES(DECLARE_PROGRAM, target) void reknit_dismiss_threads_##target(void), reknit_forget_threads_##target(void);
+#define LIST_PROGRAM(name, target) {ENTRIES(name, target), NULL},
+#define LIST(target) {{PROGRAM_NAMES(LIST_PROGRAM, target)}, reknit_dismiss_threads_##target, reknit_forget_threads_##target},
+TARGETS(DECLARE)
+static const target_code code[] = {TARGETS(LIST)};
+
+/* The first target that this processor runs, or else NONE, and what it lacks for the last. */
+static int choose_target(const char **lacking) {
+    int index = 0;
+#define REQUIRE(name) \
+    __builtin_cpu_init(); \
+    if (!*lacking && !__builtin_cpu_supports(name)) *lacking = name;
+#define CONSIDER(target) \
+    *lacking = NULL; \
+    INSTRUCTIONS_##target(REQUIRE) \
+    if (!*lacking) return index; \
+    index++;
+    TARGETS(CONSIDER)
+    return NONE;
+}
 
 /* ---- What the generated thread pool asks of the system. One thread at a time starts workers. */
 
 typedef struct { pthread_mutex_t mutex; pthread_cond_t opened; bool is_held; } lock;
 typedef struct { pthread_t thread; void (*function)(void *); void *argument; } worker;
 
-void reknit_dismiss_threads(void), reknit_forget_threads(void);
+static const target_code *running;
 static lock locks[MOST_THREADS];
 static worker workers[MOST_THREADS];
 static int lock_count, worker_count, handle_count;
@@ -73,7 +96,7 @@ HIDDEN int32_t reknit_yield(void) { return sched_yield(); }
 
 static void forget_workers(void) {
     lock_count = worker_count = 0;
-    reknit_forget_threads();
+    if (running) running->forget_threads();
 }
 
 /* The workers end with the last handle, so that the library can be unloaded. */
@@ -81,7 +104,7 @@ static int close_handle(void *plan) {
     (void)plan;
     pthread_mutex_lock(&handles);
     if (!--handle_count) {
-        reknit_dismiss_threads();
+        running->dismiss_threads();
         for (int i = 0; i < worker_count; i++) pthread_join(workers[i].thread, NULL);
         forget_workers();
     }
@@ -107,17 +130,15 @@ static void after_fork(void) {
 __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, after_fork); }
 #endif
 
-#define REQUIRE(name) \
-    __builtin_cpu_init(); \
-    if (!__builtin_cpu_supports(name)) \
-        return fail(CNTK_UNSUPPORTED, "the model was exported for " TARGET ", but this processor lacks " name);
-
 cntk_status cntk_create(cntk_model **model) {
     NEED(model);
     *model = NULL;
-    INSTRUCTIONS(REQUIRE)
-    TRY(open_model(&description, code, close_handle, usable_cores(), model));
+    const char *lacking;
+    int target = choose_target(&lacking);
+    if (target == NONE) return fail(CNTK_UNSUPPORTED, "the model was exported for " NARROWEST ", but this processor lacks %s", lacking);
+    TRY(open_model(&description, target, code[target].programs, close_handle, usable_cores(), model));
     pthread_mutex_lock(&handles);
+    running = code + target;
     handle_count++;
     pthread_mutex_unlock(&handles);
     return CNTK_OK;

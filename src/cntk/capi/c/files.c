@@ -8,7 +8,7 @@
 #include "shell.h"
 
 static const char checksum_field[] = "\x7a\x09" "crc32";
-enum { CHECKSUM_AT = sizeof checksum_field - 1, BODY_AT = CHECKSUM_AT + 4, LEARNER_FIELD = 14, MOST_DEPTH = 100 };
+enum { CHECKSUM_AT = sizeof checksum_field - 1, BODY_AT = CHECKSUM_AT + 4, LEARNER_FIELD = 14, KIND_BYTES = 4, MOST_DEPTH = 100 };
 enum { VARINT = 0, FIXED64 = 1, SIZED = 2, FIXED32 = 5 };
 
 typedef struct { const uint8_t *at, *end; } bytes;
@@ -20,13 +20,21 @@ typedef struct {
     uint64_t structure;
 } contents;
 
+/* CRC-32, eight bytes at a time: `table[k]` is for a byte with k more after it. */
 static uint32_t checksum(const uint8_t *at, const uint8_t *end) {
-    uint32_t table[256], crc = ~0u;
+    uint32_t table[8][256], crc = ~0u;
     for (uint32_t i = 0; i < 256; i++) {
-        table[i] = i;
-        for (int bit = 0; bit < 8; bit++) table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0xEDB88320u : 0);
+        for (uint32_t k = 0, x = i; k < 8; table[k++][i] = x)
+            for (int bit = 0; bit < 8; bit++) x = x >> 1 ^ (x & 1 ? 0xEDB88320u : 0);
     }
-    while (at < end) crc = crc >> 8 ^ table[(crc ^ *at++) & 255];
+    for (uint64_t word; end - at >= 8; at += 8) {
+        memcpy(&word, at, 8);
+        word ^= crc;
+        crc = 0;
+#pragma GCC unroll 8
+        for (int k = 0; k < 8; k++) crc ^= table[7 - k][word >> 8 * k & 255];
+    }
+    while (at < end) crc = crc >> 8 ^ table[0][(crc ^ *at++) & 255];
     return ~crc;
 }
 
@@ -100,8 +108,9 @@ static bytes own_file(cntk_model *model) {
 
 static size_t size_of(const array *x) { return (size_t)(x->count * x->width); }
 
+/* The learner's field holds its kind, and then its arrays. */
 static size_t learner_size(cntk_model *model) {
-    size_t size = 0;
+    size_t size = KIND_BYTES;
     EACH(model, int64_t, number, model->plan->learner_arrays) size += size_of(model->arrays + *number);
     return size;
 }
@@ -124,18 +133,24 @@ static bool same_network(cntk_model *model, const contents *own, const contents 
     return true;
 }
 
+static bool same_learner(cntk_model *model, bytes field) {
+    return (size_t)(field.end - field.at) == learner_size(model) && !memcmp(field.at, &model->plan->learner_kind, KIND_BYTES);
+}
+
 static cntk_status adopt(cntk_model *model, const contents *own, const contents *found, const char *path) {
-    bool with_learner = found->learner.at != found->learner.end && model->plan->programs.count == PROGRAMS;
+    bool with_learner = found->learner.at && model->programs.count == PROGRAMS;
     if (!same_network(model, own, found)) return fail(CNTK_BAD_FILE, "cannot restore '%s': it holds another network", path);
-    if (with_learner && (size_t)(found->learner.end - found->learner.at) != learner_size(model))
+    if (with_learner && !same_learner(model, found->learner))
         return fail(CNTK_BAD_FILE, "cannot restore '%s': it holds the state of another kind of learner", path);
     const bytes *numbers = found->arrays;
     EACH(model, int64_t, number, model->plan->file_arrays) {
         if (*number != NONE) take(model->arrays + *number, numbers->at);
         numbers++;
     }
-    const uint8_t *state = found->learner.at;
-    if (with_learner) EACH(model, int64_t, number, model->plan->learner_arrays) state = take(model->arrays + *number, state);
+    if (with_learner) {
+        const uint8_t *state = found->learner.at + KIND_BYTES;
+        EACH(model, int64_t, number, model->plan->learner_arrays) state = take(model->arrays + *number, state);
+    }
     model->has_gradients = false;
     return cntk_reset(model, -1);
 }
@@ -177,6 +192,20 @@ cntk_status cntk_restore(cntk_model *model, const char *path) {
     return status;
 }
 
+static uint8_t *put_learner(cntk_model *model, uint8_t *end) {
+    size_t size = learner_size(model);
+    *end++ = LEARNER_FIELD * 8 + SIZED;
+    for (; size >= 128; size >>= 7) *end++ = (uint8_t)(size | 128);
+    *end++ = (uint8_t)size;
+    memcpy(end, &model->plan->learner_kind, KIND_BYTES);
+    end += KIND_BYTES;
+    EACH(model, int64_t, number, model->plan->learner_arrays) {
+        memcpy(end, model->arrays[*number].data, size_of(model->arrays + *number));
+        end += size_of(model->arrays + *number);
+    }
+    return end;
+}
+
 /* Writes a whole file to `out`, and gives its end. */
 static uint8_t *fill(cntk_model *model, const contents *own, uint8_t *out) {
     bytes file = own_file(model);
@@ -187,14 +216,7 @@ static uint8_t *fill(cntk_model *model, const contents *own, uint8_t *out) {
         place++;
     }
     uint8_t *end = out + (file.end - file.at);
-    size_t size = learner_size(model);
-    *end++ = LEARNER_FIELD * 8 + SIZED;
-    for (; size >= 128; size >>= 7) *end++ = (uint8_t)(size | 128);
-    *end++ = (uint8_t)size;
-    EACH(model, int64_t, number, model->plan->learner_arrays) {
-        memcpy(end, model->arrays[*number].data, size_of(model->arrays + *number));
-        end += size_of(model->arrays + *number);
-    }
+    if (model->programs.count == PROGRAMS) end = put_learner(model, end);
     memcpy(out + CHECKSUM_AT, &(uint32_t){checksum(out + BODY_AT, end)}, 4);
     return end;
 }

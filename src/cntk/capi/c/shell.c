@@ -40,7 +40,7 @@ static cntk_status furnish(cntk_model *model, int32_t threads) {
         TRY(resize(model, x, x->given ? plan->count : 0));
         memcpy(x++->data, ITEMS(model, char, plan->initial), (size_t)plan->initial.count);
     }
-    for (int i = 0; i < model->plan->programs.count; i++) {
+    for (int i = 0; i < model->programs.count; i++) {
         int64_t *frame = model->frames[i] = calloc((size_t)program_at(model, i)->words, sizeof(int64_t));
         if (!frame) return no_memory();
         frame[model->plan->hook_word] = (int64_t)(intptr_t)model->code[i].hook;
@@ -51,11 +51,12 @@ static cntk_status furnish(cntk_model *model, int32_t threads) {
 }
 
 /* The plan and the code must last until `close` is called, which happens only if this succeeds. */
-static cntk_status open_model(const model_plan *plan, const program_code *code, int (*close)(void *),
+static cntk_status open_model(const model_plan *plan, int target, const program_code *code, int (*close)(void *),
                               int32_t threads, cntk_model **opened) {
     cntk_model *model = calloc(1, sizeof *model);
     if (!model) return no_memory();
     model->plan = plan;
+    model->programs = ITEMS(model, span, plan->programs)[target];
     model->code = code;
     cntk_status status = furnish(model, threads);
     if (status) {

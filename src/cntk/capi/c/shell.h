@@ -28,7 +28,7 @@ typedef struct { int64_t array, word, rank; } binding;
 typedef struct { int64_t words; span inputs, storages, arguments, results, messages; int64_t stream, state_size; } program_plan;
 typedef struct { int64_t array; double share; } rate_plan;
 typedef struct {
-    int64_t threads_word, hook_word, most_threads, alignment, slack, no_memory, stopped;
+    int64_t threads_word, hook_word, most_threads, alignment, slack, no_memory, stopped, learner_kind;
     span arrays, tensors, programs, rates, cannot_carry, file, file_arrays, learner_arrays;
 } model_plan;
 
@@ -45,6 +45,7 @@ typedef struct {
 
 struct cntk_model {
     const model_plan *plan;
+    span programs; /* for the target that runs here */
     const program_code *code;
     int (*close)(void *plan); /* tells whoever made the handle that it is gone */
     array *arrays;

@@ -4,12 +4,12 @@
 #include "shell.h"
 
 static const program_plan *program_at(cntk_model *model, int which) {
-    return ITEMS(model, program_plan, model->plan->programs) + which;
+    return ITEMS(model, program_plan, model->programs) + which;
 }
 
 static cntk_status require_learner(cntk_model *model) {
     NEED(model);
-    if (model->plan->programs.count == PROGRAMS) return CNTK_OK;
+    if (model->programs.count == PROGRAMS) return CNTK_OK;
     return fail(CNTK_UNSUPPORTED, "the model was made without a learner, and can only evaluate");
 }
 
@@ -166,7 +166,7 @@ cntk_status cntk_set_learning_rate(cntk_model *model, double rate) {
 cntk_status cntk_reset(cntk_model *model, int64_t sequence) {
     NEED(model);
     int64_t most = 0;
-    EACH(model, program_plan, program, model->plan->programs) {
+    EACH(model, program_plan, program, model->programs) {
         if (program->stream == NONE) continue;
         array *flags = model->arrays + program->stream + GOING_ON;
         if (sequence == -1 && flags->count) memset(flags->data, 0, (size_t)(flags->count * flags->width));

@@ -29,15 +29,21 @@ class Bundle:
         library = process.library(self._target, self._product_types)
         return jit.Loaded(jit.object_code(self._module.text(), self._target), self._module.public, library)
 
-    def object_files(self, prefix: str) -> list[bytes]:
+    def object_files(self, prefix: str, suffix: str = "") -> list[bytes]:
         """The programs, and the library that they call. These need only the C library and `threads.SHIM`.
 
-        Each symbol `reknit_x` becomes `<prefix>reknit_x`, and is hidden from other shared libraries.
+        Each symbol `reknit_x` becomes `<prefix>reknit_x`, and is hidden from other shared libraries. All but the shim's
+        also get the `suffix`, so that code for several targets can share one shim.
         """
         library = Module()
         threads.define(library, self._target)
         memory.define(library)
         for type in self._product_types:
             products.define(library, Geometry(type, self._target))
-        texts = (module.text().replace("@reknit_", f"@{prefix}reknit_") for module in (self._module, library))
+        shim = {symbol.name for symbol in threads.SHIM}
+
+        def rename(found: re.Match[str]) -> str:
+            return f"@{prefix}{found[1]}{'' if found[1] in shim else suffix}"
+
+        texts = (re.sub(r"@(reknit_\w+)", rename, module.text()) for module in (self._module, library))
         return [jit.object_code(re.sub("(?m)^define (?!internal)", "define hidden ", x), self._target) for x in texts]
