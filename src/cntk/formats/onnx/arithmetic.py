@@ -78,6 +78,7 @@ _FORMULAS: dict[str, Callable[..., Variable]] = {
     "LeakyRelu": lambda x, alpha=0.01: _leaky(x, alpha),
     "Max": lambda *xs: functools.reduce(larger, xs),
     "Min": lambda *xs: functools.reduce(smaller, xs),
+    "Mish": lambda x: _times(x, op("Tanh", op("LogPlus", x, 0))),
     "Not": lambda x: op("Equal", x, 0),
     "Or": larger,
     "PRelu": _leaky,
@@ -188,6 +189,16 @@ def _index_of(kind: str, cx: Context, x: Value, axis: int = 0, keepdims: int = 1
 
 
 OPERATORS.update(ArgMax=functools.partial(_index_of, "Argmax"), ArgMin=functools.partial(_index_of, "Argmin"))
+
+
+@operator("TopK")
+def _top_k(cx: Context, x: Value, k: Any, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Tensor]:
+    require(largest, "largest=0")
+    x, (count,) = cx.static(x, [axis]), cx.dims(k)
+    axis, last = x.axis(axis), len(x.variable.shape) - 1
+    top = graph.build("TopK", [tensors.moved(x.variable, x.index(axis), last)], {"numItems": count, "axis": Axis(-1)})
+    values, indices = (x.with_axis(tensors.moved(y, last, x.index(axis)), axis, count) for y in top.outputs)
+    return [values, replace(indices, integer=True)]
 
 
 def _softmax(name: str, cx: Context, x: Value, axis: int | None = None) -> Tensor:

@@ -1,14 +1,13 @@
-"""Rewrites the primitives that ONNX has no operator for in terms of others."""
+"""Rewrites a program in the operators that ONNX has, and in the forms that runtimes are fast at."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
+from cntk.formats.onnx import channels
 from reknit import ir
 from reknit.ir import Node
 from reknit.passes.convolutions import expand_convolutions
-from reknit.passes.rewrite import rewrite
-from reknit.passes.simplify import simplify
+from reknit.passes.rewrite import Rule, rewrite
+from reknit.passes.simplify import RULES, transpose_last
 
 
 def _places(node: Node, space: ir.Shape, windows: ir.Shape) -> Node:
@@ -75,25 +74,37 @@ _EXPANSIONS = {
 }
 
 
-def _pooled(node: Node) -> Node | None:
-    """A reduction of whole windows becomes a node `pool`, which runtimes have fast code for."""
-    if node.op != "reduce" or node.attrs["kind"] not in ("max", "sum") or node.args[0].op != "windows":
+def _lookup(node: Node) -> Node | None:
+    """A product with one-hot rows picks rows."""
+    if node.op != "dot" or node.layout is not node.args[0].layout or node.args[1].layout:
         return None
-    (windows,) = node.args
-    rank = len(windows.attrs["strides"])
-    counts, sizes, rest = windows.shape[:rank], windows.shape[rank : 2 * rank], windows.shape[2 * rank :]
-    plain = set(windows.attrs["dilations"]) == {1} and node.dtype == ir.FLOAT32 and rank <= 3
-    if not plain or node.shape != (*counts, *(1 for _ in sizes), *rest):
+    rows, table = node.args
+    rows = rows.args[0] if rows.op == "reshape" else rows
+    if rows.op != "one_hot" or rows.shape[-1] != table.shape[0]:
         return None
-    channels, (x,) = ir.product(rest), windows.args
-    images: Sequence[Node] = [ir.reshape(x, (*x.shape[:rank], channels))]
-    type = ir.Type(node.dtype, (*counts, channels), node.layout)
-    return ir.reshape(Node("pool", images, type, sizes=sizes, **node.attrs, **windows.attrs), node.shape)
+    return ir.reshape(ir.take(table, rows.args[0]), node.shape)
+
+
+def _weights_last(node: Node) -> Node | None:
+    """Runtimes fold `x + w` and `x * w` into the product before them, but no other spelling."""
+    if node.op not in ("add", "mul", "sub") or bool(node.args[0].layout) == bool(node.args[1].layout):
+        return None
+    a, b = node.args
+    if node.op == "sub":
+        return a + -b if a.layout and b.op != "full" else None
+    return ir.elementwise(node.op, b, a) if b.layout else None
+
+
+def _applied(program: ir.Program, *rules: Rule) -> ir.Program:
+    return rewrite(program, lambda node: next(filter(None, (rule(node) for rule in rules)), None))
 
 
 def expanded(program: ir.Program) -> ir.Program:
-    program = simplify(program)
-    if any(node.op.startswith("conv") and node.dtype == ir.FLOAT64 for node in program.nodes()):
+    simplifying = [rule for rule in RULES if rule is not transpose_last]  # which would keep channels last
+    program = _applied(program, *simplifying)
+    program = _applied(
+        program, *simplifying, channels.convolution, channels.pooling, channels.before_moves, _lookup, _weights_last
+    )
+    if any(node.op.startswith("conv") for node in program.nodes()):
         program = expand_convolutions(program)  # runtimes convolve only in single precision
-    program = rewrite(program, _pooled)
     return rewrite(program, lambda node: _EXPANSIONS[node.op](node, *node.args) if node.op in _EXPANSIONS else None)

@@ -10,7 +10,7 @@ import onnx
 from onnx import helper
 
 from cntk import graph
-from cntk.formats.onnx import builder, primitives
+from cntk.formats.onnx import builder, cells, primitives
 from cntk.formats.onnx.expansions import expanded
 from cntk.formats.onnx.padded import Padded
 from cntk.graph import Stored, Variable
@@ -146,7 +146,9 @@ class _Writer(Padded):
                 if layout not in self.extents:
                     self._add_layout(layout)
             if isinstance(step, Loop):
-                primitives.write_loop(self, step, [node for node in group if node in shared])
+                needed = [node for node in group if node in shared]
+                if not cells.write_cell(self, step, needed):
+                    primitives.write_loop(self, step, needed)
             elif step.op == "read":
                 self._add_weights(step, stored.get(step.attrs["storage"]))
             elif step.op != "input":

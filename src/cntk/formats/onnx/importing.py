@@ -12,7 +12,7 @@ import onnx
 
 from cntk import graph
 from cntk.formats.files import FormatError
-from cntk.formats.onnx import arithmetic, folding, images, moves, recurrences  # noqa: F401 (they fill the table)
+from cntk.formats.onnx import arithmetic, folding, images, moves, recurrences, resizing  # noqa: F401 (they fill the table)
 from cntk.formats.onnx.boundary import Boundary
 from cntk.formats.onnx.context import Context
 from cntk.formats.onnx.table import OPERATORS, require

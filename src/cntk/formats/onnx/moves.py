@@ -158,9 +158,7 @@ def cut(cx: Context, x: Value, axis: int, start: ir.Dim, end: ir.Dim, step: int 
     low, high = (start, end) if step > 0 else (end + 1, start + 1)
     begin, stop = (n if isinstance(n, int) else n - size for n in (low, high))
     if not isinstance(begin, int) or not isinstance(stop, int):
-        return _take(
-            cx, x, cx.apply("Plus", cx.apply("ElementTimes", counting(cx, count), step), np.array(start)), axis
-        )
+        return take(cx, x, cx.apply("Plus", cx.apply("ElementTimes", counting(cx, count), step), np.array(start)), axis)
     require(count, "an empty slice")
     x = cx.static(x, [axis])
     variable = op("Slice", x.variable, axis=Axis(x.index(axis)), beginIndex=begin, endIndex=stop, sliceStrides=step)
@@ -203,7 +201,7 @@ def pad(cx: Context, x: Value, pads: Any, value: Any = None, axes: Any = None, m
     return x
 
 
-def _take(cx: Context, table: Tensor, indices: Tensor, axis: int, shared: int = 0) -> Tensor:
+def take(cx: Context, table: Tensor, indices: Tensor, axis: int, shared: int = 0) -> Tensor:
     """Replaces `axis` with the axes of `indices`, but for the first `shared` ones, which both have."""
     table, count, size = cx.static(table, [axis]), indices.rank - shared, table.shape[axis]
     wrapped = cx.apply(lambda i, n: op("Select", op("Less", i, 0), op("Plus", i, n), i), indices, np.array(size))
@@ -230,7 +228,7 @@ def _gather(cx: Context, x: Value, indices: Value, axis: int = 0) -> Tensor:
         one = cut(cx, x, axis, index, index + 1 or _FAR)
         return widened(squeeze(cx, one, [axis]), x.axis(axis), indices.ndim)
     x = cx.tensor(x)
-    return _take(cx, x, cx.tensor(indices), x.axis(axis))
+    return take(cx, x, cx.tensor(indices), x.axis(axis))
 
 
 @operator("GatherND")
@@ -240,7 +238,7 @@ def _gather_rows(cx: Context, x: Value, indices: Value, batch_dims: int = 0) -> 
     indices = cx.static(indices, range(batch_dims, indices.rank))
     for axis in range(batch_dims):
         x, indices = (y if y.shape[axis] == 1 else cx.dynamic(y, axis) for y in (x, indices))
-    return _take(cx, x, indices, batch_dims, batch_dims)
+    return take(cx, x, indices, batch_dims, batch_dims)
 
 
 @operator("ScatterElements")

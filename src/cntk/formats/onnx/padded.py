@@ -36,6 +36,8 @@ class Padded(Builder):
         super().__init__()
         #: Each node's tensor and the static shape in which it is held. It is reshaped only when someone needs that.
         self.values: dict[Node, tuple[str, ir.Shape]] = {}
+        #: Images of sequences are also held as (batch * time, *shape), so that no reshape parts two convolutions.
+        self.rows: dict[Node, str] = {}
         #: The padded size of each dynamic axis, as a tensor of one integer.
         self.extents: dict[ir.Layout, str] = {}
         self.lengths: dict[ir.Layout, str] = {}
@@ -76,6 +78,24 @@ class Padded(Builder):
         return (
             name if shape == held else self.op("Reshape", name, self.sizes((0,) * len(self.axes(node.layout)) + shape))
         )
+
+    def as_rows(self, x: Node, shape: ir.Shape) -> str:
+        """`x` with this static shape, and exactly one axis before it."""
+        if x in self.rows and shape == x.shape and not self.loop:
+            return self.rows[x]
+        lead = self.full_shape((), x.layout)
+        if len(lead) == 1:
+            return self.value(x, shape)
+        return self.op("Reshape", self.values[x][0], self.sizes([ir.product(lead), *shape]))
+
+    def from_rows(self, node: Node, rows: str) -> str:
+        """The node's tensor, given it as rows."""
+        lead = self.full_shape((), node.layout)
+        if len(lead) == 1:
+            return rows
+        if lead:
+            self.rows[node] = rows
+        return self.op("Reshape", rows, self.sizes([*lead, *node.shape]))
 
     def operand(self, x: Node, rank: int, layout: ir.Layout | None) -> str:
         """`x`, such that it broadcasts with a value of this static rank and layout."""

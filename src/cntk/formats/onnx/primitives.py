@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +26,15 @@ def _operands(out: Padded, node: Node) -> list[str]:
 
 
 def _elementwise(out: Padded, node: Node, *args: Node) -> str:
-    op_type, operands = _NAMES.get(node.op, node.op.capitalize()), _operands(out, node)
+    if any(x in out.rows for x in args) and all(x.layout in (None, node.layout) for x in args):
+        shapes = [(1,) * (len(node.shape) - len(x.shape)) + x.shape for x in args]
+        rows = [out.as_rows(x, shape) if x.layout else out.value(x) for x, shape in zip(args, shapes)]
+        return out.from_rows(node, _formula(out, node, rows))
+    return _formula(out, node, _operands(out, node))
+
+
+def _formula(out: Padded, node: Node, operands: list[str]) -> str:
+    op_type, args = _NAMES.get(node.op, node.op.capitalize()), node.args
     if node.op == "maximum" and args[1].op == "full" and args[1].attrs["value"] == 0 and args[0].type == node.type:
         return out.op("Relu", operands[0])
     if node.op in _SINGLE and node.dtype == ir.FLOAT64:
@@ -87,17 +94,13 @@ def _slice(out: Padded, node: Node, x: Node) -> str:
     return name
 
 
-def _padded(out: Padded, x: str, shape: ir.Shape, starts: ir.Shape, type: ir.Type, fill: float = 0) -> str:
-    none, ends = [0] * len(out.axes(type.layout)), [n - start - own for n, start, own in zip(type.shape, starts, shape)]
-    if shape == type.shape:
-        return x
-    return out.op("Pad", x, out.sizes([*none, *starts, *none, *ends]), out.constant(fill, type.dtype))
-
-
 def _pad(out: Padded, node: Node, x: Node) -> str:
     if set(node.attrs["steps"]) != {1}:
         raise ValueError("ONNX cannot pad between elements")
-    return _padded(out, out.value(x), x.shape, node.attrs["starts"], node.type, node.attrs["fill"])
+    none, starts = [0] * len(out.axes(node.layout)), node.attrs["starts"]
+    ends = [n - start - own for n, start, own in zip(node.shape, starts, x.shape)]
+    fill = out.constant(node.attrs["fill"], node.dtype)
+    return out.op("Pad", out.value(x), out.sizes([*none, *starts, *none, *ends]), fill)
 
 
 def _concat(out: Padded, node: Node, *parts: Node) -> str:
@@ -157,37 +160,9 @@ def _dot(out: Padded, node: Node, a: Node, b: Node) -> str | tuple[str, ir.Shape
     return out.op("MatMul", *_operands(out, node))
 
 
-def _on_images(out: Padded, x: Node, shape: ir.Shape, apply: Callable[[str], str]) -> str:
-    """Applies an operator on (images, channels, *space) to `x`, where channels are last, as in its result's `shape`."""
-    lead, rank = out.full_shape((), x.layout), len(x.shape)
-    order = [*range(len(lead)), len(lead) + rank - 1, *range(len(lead), len(lead) + rank - 1)]
-    images = out.transpose(out.value(x), order)
-    if len(lead) != 1:
-        images = out.op("Reshape", images, out.sizes([ir.product(lead), x.shape[-1], *x.shape[:-1]]))
-    images = apply(images)
-    if len(lead) != 1:
-        images = out.op("Reshape", images, out.sizes([*lead, shape[-1], *shape[:-1]]))
-    return out.transpose(images, np.argsort(order).tolist())
-
-
-def _conv(out: Padded, node: Node, x: Node, kernel: Node) -> str:
-    rank, strides, dilations = len(x.shape) - 1, node.attrs["strides"], node.attrs["dilations"]
-    weights = out.transpose(out.value(kernel), [rank + 1, rank, *range(rank)])
-    attrs = {"strides": strides, "dilations": dilations, "group": node.attrs["groups"]}
-    if node.op == "conv":
-        return _on_images(out, x, node.shape, lambda images: out.op("Conv", images, weights, **attrs))
-    reached = [(n - 1) * s + (k - 1) * d + 1 for n, k, s, d in zip(x.shape, kernel.shape, strides, dilations)]
-    shape = (*reached, node.shape[-1])
-    result = _on_images(out, x, shape, lambda images: out.op("ConvTranspose", images, weights, **attrs))
-    return _padded(out, result, shape, (0,) * len(shape), node.type)
-
-
-def _pool(out: Padded, node: Node, x: Node) -> str:
-    attrs = {"kernel_shape": node.attrs["sizes"], "strides": node.attrs["strides"]}
-    if node.attrs["kind"] == "max":
-        return _on_images(out, x, node.shape, lambda images: out.op("MaxPool", images, **attrs))
-    means = _on_images(out, x, node.shape, lambda images: out.op("AveragePool", images, **attrs))
-    return out.op("Mul", means, out.constant(math.prod(node.attrs["sizes"]), node.dtype))
+def _sliding(out: Padded, node: Node, x: Node, *kernel: Node) -> str:
+    """The nodes that `channels` makes are ONNX's own, on one axis of images."""
+    return out.from_rows(node, out.op(node.op, out.as_rows(x, x.shape), *map(out.value, kernel), **node.attrs))
 
 
 def _shift(out: Padded, node: Node, x: Node) -> str:
@@ -222,9 +197,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "reduce": _reduce,
     "reduce_rows": _reduce_rows,
     "dot": _dot,
-    "conv": _conv,
-    "conv_transpose": _conv,
-    "pool": _pool,
+    **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool"), _sliding),
     "shift": _shift,
     "unpack": lambda out, node, x: out.masked(out.value(x), x.type, 0),
     "pack": lambda out, node, x: out.value(x),
