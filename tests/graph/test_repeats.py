@@ -91,7 +91,7 @@ def test_a_dictionary_may_change_in_place():
     data[a], data[b] = data[b], data[a]
     assert_array_equal(f.eval(data), 2 * ROWS)
     del data[b]
-    with pytest.raises(ValueError, match="no data.*'b'"):
+    with pytest.raises(ValueError, match=r"no data.*'b'"):
         f.eval(data)
     assert_array_equal(f.eval({"b": ROWS, "a": 0 * ROWS}), -ROWS)
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
 from cntk.graph.nodes import Node
@@ -46,10 +49,19 @@ def _gather(node: Node, indices: ir.Node, table: ir.Node) -> ir.Node:
     return ir.take(table, ir.check(indices, valid, f"{node.label}: an index is out of range"))
 
 
+@dataclass(frozen=True)
+class Largest:
+    """The host function of `largest`, which exporters know by its type."""
+
+    count: int
+
+    def __call__(self, x: Any) -> list[Any]:
+        return per_sequence(lambda values: np.argsort(-values, kind="stable")[..., : self.count])(x)
+
+
 def largest(x: ir.Node, count: int) -> ir.Node:
     """The indices of the `count` largest values along the last axis, largest and then earliest first."""
-    order = per_sequence(lambda values: np.argsort(-values, kind="stable")[..., :count])
-    return ir.host_call(order, [x], [ir.Type(ir.FLOAT64, (*x.shape[:-1], count), x.layout)])[0]
+    return ir.host_call(Largest(count), [x], [ir.Type(ir.FLOAT64, (*x.shape[:-1], count), x.layout)])[0]
 
 
 def _top_shape(node: Node) -> Shape:
