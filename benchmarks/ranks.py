@@ -1,6 +1,6 @@
 """Data-parallel training on `tagger`: several ranks with a core each against one, with 64 sequences per rank.
 
-    python benchmarks/ranks.py [--ranks 2] [--rounds 5]
+    python benchmarks/ranks.py [--ranks 2] [--rounds 10]
 
 The methods take turns, so that a noisy machine slows them alike. Figures are medians over the rounds.
 """
@@ -63,7 +63,7 @@ def measure(rounds):
 
     _, *timed = (one_round() for _ in range(1 + rounds))
     frames = np.array(world().gather("reports", [sum(map(len, tags)) for _, tags in shares]))
-    words = np.mean([len(np.unique(np.concatenate([x.indices for x in sentences]))) for sentences, _ in shares])
+    words = np.mean([len(np.unique(np.concatenate([x.indices for x in sentences]))) for sentences, _ in whole])
     if rank == 0:
         sizes = {"own": frames[0].mean(), "all": frames.sum(axis=0).mean(), "longest": frames.max(axis=0).mean()}
         sizes |= {"dense": dense.nbytes, "sparse": words * (table.shape[1] + 1) * 4}
@@ -78,21 +78,22 @@ def report(ranks, seconds, sizes):
         speed = sizes["all"] / seconds[name]
         print(f"| {name} | {ranks} | {1e3 * seconds[name]:.1f} | {speed:,.0f} | {speed / base:.2f} |")
     print(f"\nThe largest share of a step is {sizes['longest'] * ranks / sizes['all']:.3f} times the mean.")
-    print(f"A rank has {sizes['dense'] / 1e6:.2f} MB of dense gradients and {sizes['sparse'] / 1e6:.2f} MB of rows.")
+    print(f"A step has {sizes['dense'] / 1e6:.2f} MB of dense gradients and {sizes['sparse'] / 1e6:.2f} MB of rows.")
     print(f"Adding up the dense ones: {1e3 * seconds['sum']:.2f} ms. A meeting: {1e6 * seconds['meeting']:.0f} us.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.inside:
         measure(options.rounds)
         return
     mpiexec = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or "mpiexec"
-    command = [mpiexec, "-n", str(options.ranks), sys.executable, __file__, "--inside", f"--rounds={options.rounds}"]
+    script = [sys.executable, __file__, "--inside", f"--rounds={options.rounds}"]
+    command = [mpiexec, "-bind-to", "core", "-n", str(options.ranks), *script]
     output = subprocess.check_output(command, env={**os.environ, "REKNIT_THREADS": "1"})
     report(options.ranks, *json.loads(output))
 

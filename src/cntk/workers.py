@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import os
+import pickle
 import signal
 import sys
 import time
@@ -21,7 +22,9 @@ T = TypeVar("T")
 
 _FINISHED = "has finished"
 #: A worker that has waited this many seconds starts to sleep, because MPI's own waiting keeps a core busy.
-_PATIENCE = 0.001
+_PATIENCE = 0.0002
+#: The bytes that each worker brings to a meeting. If a note needs more, a second exchange follows.
+_SLOT = 512
 
 
 def launched_size() -> int:
@@ -108,11 +111,17 @@ class World:
             return [activity], [note]
         if self._mpi.Is_finalized():
             raise RuntimeError(f"worker {self.rank} {activity} after Communicator.finalize()")
-        arrival, start = self._comm.Ibarrier(), time.perf_counter()
+        message, slots = pickle.dumps((activity, note)), bytearray(_SLOT * self.size)
+        slot = (message if len(message) <= _SLOT else b"").ljust(_SLOT, b"\0")
+        arrival, start = self._comm.Iallgather(slot, slots), time.perf_counter()
         while not arrival.Test():
             if (waited := time.perf_counter() - start) > _PATIENCE:
                 time.sleep(min(waited / 100, 0.01))
-        activities, notes = zip(*self._comm.allgather((activity, note)))
+        if all(slots[::_SLOT]):  # no pickle starts with a zero
+            messages = [slots[offset : offset + _SLOT] for offset in range(0, len(slots), _SLOT)]
+        else:
+            messages = self._comm.allgather(message)
+        activities, notes = zip(*map(pickle.loads, messages))
         return activities, notes
 
     # Contiguous arrays, whose sizes the workers have agreed on

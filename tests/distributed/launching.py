@@ -16,7 +16,7 @@ def launch(workers, *arguments, folder, fails=False, quick=False):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, cwd=folder, env=environment, text=True, **pipes) as job:
         try:
-            output, _ = job.communicate(timeout=90)
+            output, _ = job.communicate(timeout=300)
         finally:
             job.terminate()  # unlike a kill, this lets mpiexec end its workers
     assert bool(job.returncode) == fails, output

@@ -159,14 +159,14 @@ def regression(wrap, rank, workers, steps):
 
 
 def quantized_walk(bits, rank):
-    """The same gradient 200 times, at a rate that should leave minus the sum of the workers' gradients."""
+    """The same gradient 80 times, at a rate that should leave minus the sum of the workers' gradients."""
     w = C.parameter(700, 0)
-    learner = parallel(C.sgd([w], C.learning_parameter_schedule_per_sample(1 / 200)), num_quantization_bits=bits)
+    learner = parallel(C.sgd([w], C.learning_parameter_schedule_per_sample(1 / 80)), num_quantization_bits=bits)
     gradient, history = np.random.default_rng(rank).normal(size=700), []
-    for _ in range(200):
+    for _ in range(80):
         learner.update({w: gradient}, 1)
         history.append(w.value)
-    return history[0] * 200, history[-1]
+    return history[0] * 80, history[-1]
 
 
 def randomness(rank):

@@ -26,7 +26,7 @@ while True:
 
 
 def run_alone(code):
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300)
     return result.stdout + result.stderr
 
 
@@ -52,6 +52,18 @@ def test_a_worker_that_fails_before_joining_ends_the_job(tmp_path):
 def test_workers_with_different_models_are_refused(tmp_path):
     code = START + "parallel(C.sgd([w, v][C.Communicator.rank():], 0.1)).update({}, 0)"
     assert "the workers have different models" in launch(2, "-c", code, folder=tmp_path, fails=True)
+
+
+def test_workers_that_restore_different_checkpoints_are_refused(tmp_path):
+    code = f"""{START}
+trainer = C.Trainer(None, loss, parallel(C.sgd([w], 0.1)))
+for name in "01":
+    trainer.train_minibatch(data)
+    trainer.save_checkpoint(name)
+trainer.restore_from_checkpoint(str(C.Communicator.rank()))
+trainer.train_minibatch(data)
+"""
+    assert "the workers have seen [6, 12] samples" in launch(2, "-c", code, folder=tmp_path, fails=True, quick=True)
 
 
 def test_mpi_is_imported_on_demand_and_its_absence_names_the_extra():

@@ -28,8 +28,8 @@ def one_process(folder):
 
 @pytest.fixture(scope="module", params=[2, 3])
 def job(request, folder):
-    """What each worker found."""
-    launch(request.param, scenarios.__file__, folder, folder=folder)
+    """What each worker found. Three would spend most of their time on compiling what two have run."""
+    launch(request.param, scenarios.__file__, folder, folder=folder, quick=request.param == 3)
     return [pickle.loads((folder / str(rank)).read_bytes()) for rank in range(request.param)]
 
 

@@ -20,6 +20,7 @@ from cntk.cli.precompute import precompute
 from cntk.cli.reader import Reader
 from cntk.cli.saving import ModelFiles, Progress
 from cntk.cli.settings import Settings
+from cntk.device import DeviceKind, current_device
 from cntk.formats import models
 from cntk.formats.files import FormatError
 from cntk.logging import TensorBoardProgressWriter
@@ -102,7 +103,9 @@ class Training:
             self.board.close()
 
     def _describe(self) -> None:
-        self.log(f"\nModel has {len(self.network.nodes)} nodes. Using CPU.\n")
+        device = current_device()
+        place = f"GPU {device.id()}" if device.type() == DeviceKind.GPU else "CPU"
+        self.log(f"\nModel has {len(self.network.nodes)} nodes. Using {place}.\n")
         for index, (name, kind) in enumerate(zip(self.scorer.names, self.scorer.operations)):
             self.log(f"{'Evaluation criterion: ' if index else 'Training criterion:   '}{name} = {kind}")
         parameters = self.optimizer.parameters

@@ -26,6 +26,7 @@ class DataParallel(DistributedLearner):
         super().__init__(learner, distributed_after)
         self.shares_gradients = self._world.size > 1
         self._sum = ExactSum(self._world) if bits >= EXACT_BITS else QuantizedSum(self._world, bits)
+        self._row_sum = ExactSum(self._world)
         #: The update's program, by the height of each gradient that is sparse, and 0 for each that is dense.
         self._calls: dict[tuple[int, ...], runtime.Call] = {}
 
@@ -55,23 +56,25 @@ class DataParallel(DistributedLearner):
         return True
 
     def _add_up(self, gradients: Gradients) -> Gradients:
-        """A gradient stays sparse if it is so on all workers that have one."""
+        """A gradient stays sparse if it is so on all workers that have one. It then has the rows that any has used."""
         own = [gradients.get(parameter) for parameter in self._parameters]
         forms = [(g.height, g.numbers) if isinstance(g, Rows) else None if g is None else (0, None) for g in own]
         everyone = self._world.gather("adds up gradients", forms)
-        sums: dict[Parameter, Array | Rows] = {}
+        sparse: dict[Parameter, Rows] = {}
         dense: dict[Parameter, Array] = {}
         for parameter, gradient, theirs in zip(self._parameters, own, zip(*everyone)):
             height, *others = {form[0] for form in theirs if form}
             if others or not height:
                 dense[parameter] = _dense(parameter, gradient)
                 continue
-            numbers = [form[1] if form else np.zeros(0, np.int32) for form in theirs]
-            nothing = np.zeros((0, math.prod(parameter.shape) // height), parameter.storage.dtype)
-            values = gradient.values if isinstance(gradient, Rows) else nothing
-            joined = self._world.concatenate(values, [len(part) for part in numbers])
-            sums[parameter] = Rows(height, np.concatenate(numbers), joined)
-        return sums | dict(zip(dense, self._sum(list(dense.values()))))
+            numbers = np.unique(np.concatenate([form[1] for form in theirs if form]))
+            values = np.zeros((len(numbers), math.prod(parameter.shape) // height), parameter.storage.dtype)
+            if isinstance(gradient, Rows):
+                values[np.searchsorted(numbers, gradient.numbers)] = gradient.values
+            sparse[parameter] = Rows(height, numbers, values)
+        totals = self._row_sum([rows.values for rows in sparse.values()])
+        sparse = {p: rows._replace(values=total) for (p, rows), total in zip(sparse.items(), totals)}
+        return sparse | dict(zip(dense, self._sum(list(dense.values()))))
 
     def _update(self, learner: Learner, gradients: Sequence[Array | Rows], samples: float) -> None:
         heights = tuple(gradient.height if isinstance(gradient, Rows) else 0 for gradient in gradients)
@@ -93,7 +96,7 @@ def _dense(parameter: Parameter, gradient: Array | Rows | None) -> Array:
         return gradient.reshape(parameter.shape)
     array = np.zeros(parameter.shape, parameter.storage.dtype)
     if gradient is not None:
-        np.add.at(array.reshape(gradient.height, -1), gradient.numbers, gradient.values)
+        array.reshape(gradient.height, -1)[gradient.numbers] = gradient.values
     return array
 
 

@@ -17,7 +17,7 @@ from reknit.ir import Array
 
 
 class Rows(NamedTuple):
-    """Some rows of a matrix of `height` rows that is zero elsewhere. Rows with the same number add up."""
+    """Some rows of a matrix of `height` rows that is zero elsewhere."""
 
     height: int
     numbers: Array
@@ -119,6 +119,7 @@ class DistributedLearner:
         self._minibatches = int(
             counts.get("totalNumberOfMinibatchesSeen", self.local.total_number_of_minibatches_seen())
         )
+        self._has_begun = False
 
     # What the kinds of distributed learner fill in
 
@@ -143,6 +144,8 @@ class DistributedLearner:
         """Scripts may draw different initial values and seeds on each worker, so all take those of the main one."""
         if self._has_begun:
             return
+        if len(set(seen := self._world.gather("starts to train", self._samples))) > 1:
+            raise ValueError(f"the workers have seen {seen} samples: all must restore the same checkpoint, or none")
         copy_from_main(self._parameters, "starts to train")
         if self.shares_gradients or self._has_learned_alone:
             state = self._world.gather("starts to train", None if self._world.rank else self.local.create_checkpoint())
