@@ -32,6 +32,15 @@ def test_products(level, dtype, depth, columns):
         train(case, ir.elementwise("maximum", times(x, case.weight(depth, columns)) + case.weight(columns), 0), [x])
 
 
+@pytest.mark.parametrize(("dtype", "width"), [(ir.FLOAT32, 5), (ir.FLOAT32, 601), (ir.FLOAT64, 90)])
+def test_few_samples_skip_the_rows_of_idle_units(level, dtype, width):
+    for members, offset in [(1, 0), (1, -100), (1, 100), (3, 0)]:
+        case = Case(members, dtype, members)
+        x = case.input((9,), case.batch)
+        hidden = ir.elementwise("maximum", times(x, case.weight(9, width)) + offset, 0)
+        train(case, times(hidden, case.weight(width, 150)), [x])
+
+
 @pytest.mark.parametrize("shape", [(2, 3, 4), (17, 33, 70), (1, 40, 20), (40, 1, 20), (20, 40, 1)])
 @pytest.mark.parametrize("layouts", ["ss", "sb", "bs", "ns", "nn"])
 def test_products_of_matrices_in_each_row(shape, layouts):

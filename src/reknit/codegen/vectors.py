@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from reknit.codegen.module import Function
-from reknit.codegen.values import I32, VOID, Int, Value, minimum
+from reknit.codegen.values import I32, I64, VOID, Int, Value, minimum
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,15 @@ def chunks(f: Function, size: Int, lanes: int, start: Int = 0, stop: Int | None 
     if isinstance(rest, Value) or rest:
         with f.when((size if stop is None else stop) > whole):
             yield Chunk(f, whole, rest, lanes)
+
+
+def nonzero_positions(f: Function, run: Value, first: Int, end: Int, found: Value) -> Value:
+    """Lists where `run` is not zero, and gives the count. It has no branch, since one would be mispredicted."""
+    count = f.var(0)
+    for i in f.range(first, end):
+        found[count.value] = i
+        count.value += run[i].ne(0).to(I64)
+    return count.load()
 
 
 def fold(x: Value, combine: Callable[[Value, Value], Value]) -> Value:

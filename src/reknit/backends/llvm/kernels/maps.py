@@ -17,14 +17,15 @@ from reknit.backends.llvm.steps import Group
 from reknit.backends.llvm.views import View, home, place_of
 from reknit.backends.llvm.workspace import Buffer, number_type
 from reknit.codegen.module import Symbol
-from reknit.codegen.values import F64, I32, I64, Int, Value
-from reknit.codegen.vectors import Chunk, chunks, fold
+from reknit.codegen.values import F64, I32, I64, Int, Value, minimum
+from reknit.codegen.vectors import Chunk, chunks, fold, nonzero_positions
 from reknit.ir import Node
 
 #: Longer sums of float32 are accumulated in float64.
 _SHORT_SUM = 2048
-#: Skipping a shorter row saves less than the mispredicted branch costs.
-_LONG_ROW = 256
+#: Skipping a shorter row saves less than finding it costs.
+_LONG_ROW = 32
+_ROWS_LISTED = 256
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class Map:
             self.reductions and not self.inner.reduced and self.work < 8 and set(self.inner.strides.values()) <= {0, 1}
         ):
             self.lanes *= 4  # going down the rows, take several cache lines of each
+        elif outer and self.work < 8:
+            self.lanes *= 4  # or the loop would cost as much as the update
 
     # Planning
 
@@ -160,7 +163,7 @@ class Map:
         bounds = (left, right) if self._splits_columns() else (0, None)
         split = self._split()
         kept, reduced = ([axis for axis in self.outer[len(split) :] if axis.reduced == flag] for flag in (False, True))
-        for item in f.range(first, end):
+        for item in self._items(first, end):
             index, start = item, {access: f.size(access.offset) for access in self.accesses}
             for axis in reversed(split):
                 leading = axis is split[0] and not self.rows
@@ -173,11 +176,21 @@ class Map:
                 if self.reductions:
                     self._reduce(row, context, offsets, reduced, bounds)
                     continue
-                skips = self.factors and self._is_plain_step() and estimate(self.inner.size) >= _LONG_ROW
-                with f.when((context[self.factors[0]] + offsets[self.factors[0]]).load().ne(0) if skips else True):
-                    for chunk in self._chunks(*bounds):
-                        self._compute(context, offsets, chunk)
+                for chunk in self._chunks(*bounds):
+                    self._compute(context, offsets, chunk)
         return f.finish("map")
+
+    def _items(self, first: Value, end: Value) -> Iterator[Value]:
+        f = self.f
+        if not (self.factors and self._is_plain_step() and estimate(self.inner.size) >= _LONG_ROW):
+            yield from f.range(first, end)
+            return
+        left, listed = self.factors[0], f.array(I64, _ROWS_LISTED)
+        assert left.buffer
+        activations = f.base(left.buffer) + f.size(left.offset)
+        for start in f.range(first, end, _ROWS_LISTED):
+            for i in f.range(0, nonzero_positions(f, activations, start, minimum(start + _ROWS_LISTED, end), listed)):
+                yield listed[i]
 
     def _moved(self, offsets: Offsets, axis: Axis, index: Value) -> Offsets:
         steps = {access: self.f.size(stride) for access, stride in axis.strides.items() if stride != 0}

@@ -17,6 +17,7 @@ from reknit.backends.llvm.workspace import Order, number_type
 from reknit.codegen.module import Symbol
 from reknit.codegen.values import I64, Int, Value, minimum
 from reknit.ir import Node
+from reknit.passes.simplify import literal
 
 Runs = list[tuple[ir.Dim, ir.Dim]]
 #: Gives the address of a row of an operand, from the batch member and the row that an index falls in.
@@ -62,12 +63,12 @@ def _start(x: Node, layout: ir.Layout | None, by_member: bool = False) -> Origin
     return lambda f, member, row: Row(f, layout, member if by_member else row).start(x).to(I64)
 
 
-def _right(f: Code, b: Node, leftis_plain: bool) -> dict[str, Any]:
+def _right(f: Code, b: Node, left_is_plain: bool) -> dict[str, Any]:
     size, holder = b.dtype.itemsize, place_of(b).holder
     if b.op == "panels":
         return {"right": Right.PANELS, "stride": f.size(ir.product(f.unit.buffer(b).type.shape[1:]) * size)}
     if (stride := place_of(b).view.strides[-1]) != 1:
-        return {"right": Right.INNER if leftis_plain else Right.COLUMNS, "stride": f.size(stride * size)}
+        return {"right": Right.INNER if left_is_plain else Right.COLUMNS, "stride": f.size(stride * size)}
     tight = f.unit.buffer(holder).order is Order.USER
     return {"right": Right.TIGHT_ROWS if tight else Right.ROWS, "stride": 0}
 
@@ -95,6 +96,21 @@ def panels(unit: Unit, node: Node) -> tuple[Symbol, ir.Layout | None]:
         panels=f.base(unit.buffer(node)),
     )
     return f.finish("panels"), None
+
+
+def _guard(unit: Unit, group: Group) -> Node | None:
+    """The `y` of a product that is used only as `select(0 < y, product, ...)`, as in the gradient of ReLU."""
+    node = group.nodes[0]
+    users = [x for x in group.nodes if any(place_of(arg).holder is node for arg in x.args)]
+    if unit.workspace.buffer(node) or node.shape[0] != 1 or [x.op for x in users] != ["select"]:
+        return None
+    condition, _, otherwise = (place_of(x).holder for x in users[0].args)
+    if otherwise is node or condition not in group.nodes or condition.op != "lt" or literal(condition.args[0]) != 0:
+        return None
+    y = condition.args[1]
+    holder, view, _ = place_of(y)
+    alike = (y.dtype, y.layout, ir.product(y.shape)) == (node.dtype, node.layout, node.shape[1])
+    return y if alike and view.is_contiguous and holder.op != "full" and holder not in group.nodes else None
 
 
 def cycles_per_row(node: Node, geometry: Geometry) -> int:
@@ -125,6 +141,8 @@ def product(unit: Unit, group: Group, stopped: Symbol | None = None) -> Symbol:
     def nothing(f: Code, member: Value, row: Value) -> int:
         return 0
 
+    right = _right(f, b, is_plain(depth))
+    guard = _guard(unit, group) if right["right"] is Right.INNER and not (summed or batched) else None
     _launch(
         f,
         products.multiply(number_type(node.dtype)),
@@ -132,6 +150,7 @@ def product(unit: Unit, group: Group, stopped: Symbol | None = None) -> Symbol:
         left_depth=_fill(unit, depth, size, _start(a, rows) if summed else nothing),
         right_depth=_fill(unit, right_depth, size, _start(b, rows if b.layout or summed else None, batched)),
         epilogue=Map(unit, group).body(),
+        guard_rows=_fill(unit, [], size, _start(guard, rows)) if guard else 0,
         stopped=stopped or 0,
         first=0 if batched else first * height,
         end=height if batched else end * height,
@@ -140,6 +159,6 @@ def product(unit: Unit, group: Group, stopped: Symbol | None = None) -> Symbol:
         columns=f.size(node.shape[1]),
         terms=terms,
         trained=int(not summed and b.op == "read" and home(b) in unit.workspace.updated),
-        **_right(f, b, is_plain(depth)),
+        **right,
     )
     return f.finish("product")

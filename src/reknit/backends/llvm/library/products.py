@@ -11,7 +11,7 @@ from typing import Any
 
 from reknit.backends.llvm.library import tiles
 from reknit.backends.llvm.library.threads import GRAIN, PARALLEL, SCRATCH_BYTES, TASK, share
-from reknit.backends.llvm.library.tiles import DEPTH, MOST_DEPTH, MOST_ROWS, Geometry
+from reknit.backends.llvm.library.tiles import DEPTH, MOST_DEPTH, MOST_INNER_COLUMNS, MOST_ROWS, Geometry
 from reknit.codegen.module import Function, Module, Record, Symbol
 from reknit.codegen.values import I32, I64, PTR, VOID, Ty, Value, ceil_div, maximum, minimum
 
@@ -36,6 +36,7 @@ PRODUCT = Record(
     left_depth=PTR,
     right_depth=PTR,
     epilogue=PTR,
+    guard_rows=PTR,  # if not null, the rows of a matrix whose zeros mark results that the epilogue will not use
     stopped=PTR,  # if not null, stopped(frame, scratch, cycles since the last time) tells a long product to give up
     first=I64,
     end=I64,
@@ -183,11 +184,15 @@ class _Library:
             fill(job.left_rows, top, height, rows)
             fill(job.left_depth, 0, 1, depth)
             fill(job.right_depth, 0, 1, depth + DEPTH)
-            for column in f.range(left, right, 4 * g.panel):
-                width = minimum(right - column, 4 * g.panel)
+            guarded, guards = job.guard_rows.to(I64).ne(0), rows + _STRIP
+            with f.when(guarded):
+                fill(job.guard_rows, top, height, guards)
+            for column in f.range(left, right, MOST_INNER_COLUMNS):
+                width = minimum(right - column, MOST_INNER_COLUMNS)
                 for i in f.range(0, height):
                     x, b = (rows[i] + depth[0]).to(result.type), (depth[DEPTH] + column * job.stride).to(PTR)
-                    f.call(self.inner, x, b, job.stride, terms, width, result)
+                    guard = guarded.select(guards[i] + column * size, 0).to(result.type)
+                    f.call(self.inner, x, b, job.stride, terms, width, result, guard)
                     finish(top + i, 1, column, width, result, width)
             f.ret()
 

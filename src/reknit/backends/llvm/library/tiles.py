@@ -10,14 +10,15 @@ from dataclasses import dataclass
 
 from reknit.codegen.module import Function, Module, Symbol
 from reknit.codegen.target import Target
-from reknit.codegen.values import BOOL, I64, PTR, VOID, Ty, Value, minimum
-from reknit.codegen.vectors import Chunk, chunks, transposed, unzip
+from reknit.codegen.values import BOOL, I64, PTR, VOID, Ty, Value, maximum, minimum
+from reknit.codegen.vectors import Chunk, chunks, nonzero_positions, transposed, unzip
 
 #: The most terms that one call of a tile sums.
 MOST_DEPTH = 512
 #: Words between the two halves of the depth table. Tables are filled by whole vectors, so they have spare words.
 DEPTH = MOST_DEPTH + 8
 MOST_ROWS = 8
+MOST_INNER_COLUMNS = 256
 
 
 @dataclass(frozen=True)
@@ -72,13 +73,24 @@ def tile(module: Module, geometry: Geometry, rows: int, vectors: int) -> Symbol:
 
 
 def inner_products(module: Module, geometry: Geometry) -> Symbol:
-    """inner(x, b, bytes between its columns, terms, columns, c): one row times columns that are contiguous."""
+    """inner(x, b, bytes between its columns, terms, columns, c, guard): one row times columns that are contiguous.
+
+    If there is a `guard`, the elements of c for which it holds a zero are left out.
+    """
     type, lanes = geometry.type, geometry.lanes
-    f = Function(module, VOID, type.pointer, PTR, I64, I64, I64, type.pointer)
-    x, b, stride, terms, columns, c = f.args
+    f = Function(module, VOID, type.pointer, PTR, I64, I64, I64, type.pointer, type.pointer)
+    x, b, stride, terms, columns, c, guard = f.args
     group = min(lanes, 8)
-    for first in f.range(0, columns, group):
-        starts = [(b + minimum(first + j, columns - 1) * stride).to(type.pointer) for j in range(group)]
+    listed, count = f.array(I64, MOST_INNER_COLUMNS + group), f.var(columns)
+    some, every = f.either(guard.to(I64).ne(0))
+    with some:
+        count.value = nonzero_positions(f, guard, 0, columns, listed)
+    with every:
+        for first in f.range(0, columns, group):
+            (listed + first).store(f.steps(I64.vector(group)) + first.splat(group))
+    (listed + count.value).store(listed[maximum(count.value - 1, 0)].splat(group))
+    for first in f.range(0, count.value, group):
+        starts = [(b + listed[first + j] * stride).to(type.pointer) for j in range(group)]
         sums = [f.var(f.const(0, type.vector(lanes))) for _ in starts]
         for chunk in chunks(f, terms, lanes):
             left = chunk.load(x)
@@ -88,7 +100,8 @@ def inner_products(module: Module, geometry: Geometry) -> Symbol:
         for _ in range(lanes.bit_length() - 1):
             pairs = map(unzip, totals[::2], totals[1::2] or totals)
             totals = [evens + odds for evens, odds in pairs]
-        (c + first).store(totals[0].shuffle(list(range(group))))
+        for j in range(group):
+            c[listed[first + j]] = totals[0].lane(j)
     return module.define(f, "inner")
 
 
