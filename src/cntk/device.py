@@ -163,4 +163,3 @@ def computing_on(device: DeviceDescriptor | None) -> Iterator[None]:
         _given.reset(token)
 
 
-require_cpu = check_device

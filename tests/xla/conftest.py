@@ -8,9 +8,20 @@ from reknit.backends import gpus
 jax.config.update("jax_num_cpu_devices", 2)
 
 
+@pytest.fixture(params=["cpu", "gpu"])
+def gpu(request, machine):
+    """GPU 0: first a stand-in on the CPU, and then the real one if there is one."""
+    machine("cpu" if request.param == "cpu" else "")
+    if not gpus.jax_devices():
+        pytest.skip("there is no GPU")
+    return device.gpu(0)
+
+
 @pytest.fixture
-def on_xla(monkeypatch):
+def on_xla(gpu, monkeypatch):
+    """Makes XLA on that GPU the default backend."""
     monkeypatch.setenv("REKNIT_BACKEND", "xla")
+    monkeypatch.setattr(gpus, "jax_cpu", lambda: gpus.jax_devices()[0])
 
 
 @pytest.fixture

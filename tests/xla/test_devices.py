@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-import scipy.sparse
+from xla.models import minibatch, place, regression, tagger
 
 import cntk as C
 from cntk.cli import commands
@@ -15,32 +15,6 @@ from reknit.backends import gpus
 
 def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-
-
-def place(parameter):
-    """The number of the GPU that alone has the parameter's value, or None."""
-    array = parameter.storage._ahead
-    return None if array is None else gpus.jax_devices().index(*array.devices())
-
-
-def tagger():
-    C.cntk_py.reset_random_seed(1)
-    x, y = C.sequence.input_variable(30, is_sparse=True), C.sequence.input_variable(3)
-    layers = [C.layers.Embedding(4), C.layers.Recurrence(C.layers.GRU(5)), C.layers.Dense(3)]
-    z = C.layers.Sequential(layers)(x)
-    loss = C.cross_entropy_with_softmax(z, y)
-    return C.Trainer(z, (loss, loss), [C.adam(z.parameters, 0.1, 0.9)]), x, y
-
-
-def minibatch(rng, x, y, lengths):
-    words = [scipy.sparse.csr_matrix(np.eye(30, dtype=np.float32)[rng.integers(30, size=n)]) for n in lengths]
-    return {x: words, y: [np.eye(3, dtype=np.float32)[rng.integers(3, size=n)] for n in lengths]}
-
-
-def regression():
-    x, w = C.input_variable(2), C.parameter(2, 1)
-    loss = C.reduce_sum(C.square(x * w))
-    return C.Trainer(loss, (loss, loss), [C.sgd([w], 0.1)]), w, {x: np.ones((3, 2), np.float32)}
 
 
 def test_without_the_extra(machine):
@@ -123,36 +97,6 @@ def test_every_call_takes_a_device(two_gpus, compilations):
     source = C.io.MinibatchSourceFromData({"x": rows}, max_samples=3)
     C.training_session(trainer, source, 3, {x: source.streams["x"]}).train(**there)
     assert place(w) == 1 and C.use_default_device() is C.cpu()
-
-
-def test_checkpoints_hold_what_is_on_the_device(two_gpus, tmp_path):
-    trainer, w, data = regression()
-    trainer.train_minibatch(data)
-    trainer.save_checkpoint(tmp_path / "model")
-    trainer.train_minibatch(data)
-    trainer.restore_from_checkpoint(tmp_path / "model")
-    trainer.train_minibatch(data)
-    assert w.value == pytest.approx(0.64) and trainer.total_number_of_samples_seen == 6
-
-
-def test_a_training_step_fetches_nothing(two_gpus, monkeypatch):
-    (trainer, x, y), rng = tagger(), np.random.default_rng(0)
-    trainer.train_minibatch(minibatch(rng, x, y, [5, 2]))
-    array_type = type(trainer.model.parameters[0].storage._ahead)
-    fetched, convert = [], np.asarray
-    monkeypatch.setattr(np, "asarray", lambda x, *a, **k: fetched.append(type(x)) or convert(x, *a, **k))
-    trainer.train_minibatch(minibatch(rng, x, y, [5, 2]))
-    trainer.train_minibatch(minibatch(rng, x, y, [5, 2]))
-    assert array_type not in fetched
-    assert all(storage._ahead is not None for storage in (*trainer._totals[0], trainer.model.parameters[0].storage))
-
-
-def test_ragged_minibatches_compile_a_bounded_number_of_times(two_gpus, compilations):
-    (trainer, x, y), rng = tagger(), np.random.default_rng(0)
-    for _ in range(200):
-        trainer.train_minibatch(minibatch(rng, x, y, rng.integers(1, 61, rng.integers(1, 33))))
-    assert 1 < len(compilations) <= 12
-    assert np.isfinite(trainer.previous_minibatch_loss_average)
 
 
 @pytest.mark.parametrize(

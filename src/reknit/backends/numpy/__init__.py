@@ -73,11 +73,10 @@ class Call(Axes):
             return self.lengths(x).copy() if x.batch else len(self.lengths(x))
         return self.values[x][self.mask(x.layout)] if x.layout else self.values[x][0, 0, ...].copy()
 
-    def padded(self, rows: Array, type: ir.Type, room: tuple[int, ...] | None = None) -> Array:
-        """The rows in an array of zeros, which has the full shape of `type` or else the larger shape `room`."""
-        shape, mask = self.full_shape(type), self.mask(type.layout)
-        result = np.zeros(room or shape, type.dtype)
-        result[tuple(map(slice, shape))][mask] = np.reshape(rows, (mask.sum(), *shape[2:]))
+    def padded(self, rows: Array, type: ir.Type) -> Array:
+        """The rows in an array of zeros, which has the full shape of `type`."""
+        result, mask = np.zeros(self.full_shape(type), type.dtype), self.mask(type.layout)
+        result[mask] = np.reshape(rows, (mask.sum(), *result.shape[2:]))
         return result
 
     @np.errstate(all="ignore")

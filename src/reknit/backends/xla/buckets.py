@@ -3,28 +3,77 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from reknit import ir
 from reknit.backends.numpy.axes import Axes
 
-#: The sizes of the batch axis and the time axis, for each layout.
-Rooms: TypeAlias = tuple[tuple[ir.Layout, tuple[int, int]], ...]
+#: Up to this batch size, and up to this many padded frames, a GPU is partly idle anyway. So buckets lie far apart.
+_SMALL_BATCH, _FEW_FRAMES = 128, 8192
 
 
-def _bucket(count: int, least: int, halfway: bool) -> int:
-    """1, or a power of two from `least` on, or else the size `halfway` between two such."""
+class Room(NamedTuple):
+    """The padded sizes of a layout."""
+
+    members: int
+    steps: int
+    #: For the rows when they lie end to end.
+    rows: int
+    #: Whether it is compiled for just this size, and so needs no mask.
+    exact: bool
+
+
+Rooms: TypeAlias = tuple[tuple[ir.Layout, Room], ...]
+
+
+def _bucket(count: int, least: int, close: bool) -> int:
+    """1, or a power of two from `least` on. Between two such lie three more `close` buckets."""
     if count <= 1:
         return 1
     power = max(1 << (count - 1).bit_length(), least)
-    return power * 3 // 4 if halfway and least < count <= power * 3 // 4 else power
+    gap = max(power // 8, 8) if close and count > least else power
+    return -(-count // gap) * gap
 
 
-def room(batch: int, time: int) -> tuple[int, int]:
-    """A small batch leaves a GPU idle anyway, so only a large one is worth closer buckets."""
-    large = batch > 128
-    return _bucket(batch, 8, large), _bucket(time, 16, large)
+def rooms_for(layouts: Sequence[ir.Layout], real: Axes) -> Rooms:
+    def room(layout: ir.Layout) -> Room:
+        count, longest = real.room(layout)
+        members, steps = _bucket(count, 8, count > _SMALL_BATCH), _bucket(longest, 16, count > _SMALL_BATCH)
+        rows = members * steps
+        if not layout.batch:
+            return Room(members, steps, rows, count == members and all(x.batch is not layout for x in layouts))
+        if rows > _FEW_FRAMES:
+            rows = min(rows, _bucket(int(real.lengths(layout).sum()), _FEW_FRAMES // 4, True))
+        return Room(members, steps, rows, False)
+
+    return tuple((layout, room(layout)) for layout in layouts)
+
+
+def index_for(rooms: Rooms, real: Axes) -> ir.Array | None:
+    """All that a step needs to know of the real sizes, in one array since each transfer has its cost.
+
+    For each layout: its lengths. For sequences also their first rows, and the place of each row in (steps, members).
+    """
+    parts: list[tuple[ir.Array, int]] = []
+    for layout, room in rooms:
+        lengths = real.lengths(layout)
+        if not room.exact:
+            parts.append((lengths, room.members))
+        if layout.batch:
+            starts, member = lengths.cumsum() - lengths, np.arange(len(lengths)).repeat(lengths)
+            places = (np.arange(len(member)) - starts[member]) * room.members + member
+            parts += [(starts, room.members), (places, room.rows)]
+    if not parts:
+        return None
+    dtype = np.int32 if all(room.members * room.steps < 2**30 for _, room in rooms) else np.int64
+    index, at = np.zeros(sum(size for _, size in parts), dtype), 0
+    for part, size in parts:
+        index[at : at + len(part)] = part
+        at += size
+    return index
 
 
 def _bound(dim: ir.Dim, extent: Callable[[ir.Extent], int]) -> int:
@@ -41,15 +90,30 @@ def _bound(dim: ir.Dim, extent: Callable[[ir.Extent], int]) -> int:
 class Padded(Axes):
     """Axes with the given room, whose real lengths end in zeros for the members of padding."""
 
-    def __init__(self, rooms: Rooms, lengths: Iterable[ir.Array]) -> None:
-        self._rooms = dict(rooms)
-        self._lengths = dict(zip(self._rooms, lengths))
+    def __init__(self, rooms: Rooms, index: ir.Array | None) -> None:
+        self.rooms, at = dict(rooms), 0
+
+        def part(size: int) -> ir.Array:
+            nonlocal at
+            assert index is not None
+            at += size
+            return index[at - size : at]
+
+        self._lengths, self.starts, self.places = {}, {}, {}
+        for layout, room in rooms:
+            self._lengths[layout] = np.ones(room.members, np.int32) if room.exact else part(room.members)
+            if layout.batch:
+                self.starts[layout], self.places[layout] = part(room.members), part(room.rows)
 
     def lengths(self, layout: ir.Layout) -> ir.Array:
         return self._lengths[layout]
 
     def room(self, layout: ir.Layout) -> tuple[int, int]:
-        return self._rooms[layout]
+        return self.rooms[layout][:2]
 
     def size(self, dim: ir.Dim) -> int:
-        return _bound(dim, lambda x: math.prod(self.room(x.layout)) if x.kind == "rows" else self.room(x.layout)[1])
+        return _bound(dim, lambda x: self.rooms[x.layout].rows if x.kind == "rows" else self.rooms[x.layout].steps)
+
+    def rows_shape(self, type: ir.Type) -> tuple[int, ...]:
+        """The shape of a value whose rows lie end to end."""
+        return self.rooms[type.layout].rows if type.layout else 1, 1, *self.shape(type.shape)

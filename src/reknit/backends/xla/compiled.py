@@ -12,22 +12,20 @@ import numpy as np
 from reknit import debug, ir
 from reknit.backends import gpus
 from reknit.backends import numpy as reference
-from reknit.backends.xla import buckets, entries, rules, stages
-from reknit.backends.xla.jitted import Jitted
+from reknit.backends.xla import entries, rewrites, stages
+from reknit.backends.xla.jitted import Jitted, real_shape
 from reknit.ir import Array, Node
-from reknit.passes.rewrite import rewrite
-from reknit.passes.simplify import simplify
 
 
 class Deferred:
     """Rows that stay on the device until they are used as an array."""
 
-    def __init__(self, value: jax.Array, shape: tuple[int, ...], mask: Array) -> None:
-        self._value, self._shape, self._mask = value, shape, mask
+    def __init__(self, value: jax.Array, shape: tuple[int, ...]) -> None:
+        self._value, self._shape = value, shape
 
     @functools.cached_property
     def _rows(self) -> Any:
-        return _cropped(self._value, self._shape)[self._mask]
+        return _cropped(self._value, self._shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._rows, dtype, copy=copy)
@@ -44,7 +42,7 @@ class Compiled:
         """Without a `gpu`, it runs on the CPU."""
         device = gpus.jax_cpu() if gpu is None else gpus.jax_devices()[gpu]
         self._inputs, self._deferred = program.inputs, program.deferred
-        self._program = program = entries.with_entries(rewrite(simplify(program), rules.exact_floor))
+        self._program = program = entries.with_entries(rewrites.prepared(program))
         *early, last = stages.split(program)
         self._early = [Jitted(stage, {}, device) for stage in early]
         self._last = Jitted(last, program.updates, device)
@@ -76,37 +74,37 @@ class _Call:
                 self._fed[target] = argument
 
     def launch(self, jitted: Jitted) -> None:
-        jitted.check_sizes(self.host)
-        rooms = tuple((layout, buckets.room(*self.host.room(layout))) for layout in jitted.layouts)
-        lengths = [_extended(self.host.lengths(layout), members) for layout, (members, _) in rooms]
-        axes = buckets.Padded(rooms, lengths)
-        inputs = [self._padded(x, axes.full_shape(x.type)) for x in jitted.stage.inputs]
-        self._on_device.update(zip(jitted.stage.outputs, jitted.run(rooms, lengths, inputs)))
+        sizes = jitted.sizes(self.host)
+        inputs = [self._padded(x, *shapes) for x, shapes in zip(jitted.stage.inputs, sizes.shapes)]
+        self._on_device.update(zip(jitted.stage.outputs, jitted.run(sizes, inputs)))
 
-    def _padded(self, node: Node, room: tuple[int, ...]) -> Any:
+    def _padded(self, node: Node, shape: tuple[int, ...], room: tuple[int, ...]) -> Any:
         """Always a copy, since the device may read it after the call has returned."""
         if node in self._on_device:
             return self._on_device[node]
-        return self.host.padded(self._fed[node] if node in self._fed else self.host.fetch(node), node.type, room)
+        rows = self._fed[node] if node in self._fed else self.host.fetch(node)
+        result = (np.empty if shape[1:] == room[1:] else np.zeros)(room, node.dtype)
+        result[tuple(map(slice, shape))], result[shape[0] :] = np.reshape(rows, shape), 0
+        return result
 
     def bring(self, node: Node) -> None:
         """Gives the host a value, which waits for the device."""
         if node in self._fed:
             self.host.values[node] = self.host.padded(self._fed[node], node.type)
         elif node in self._on_device:
-            self.host.values[node] = _cropped(self._on_device[node], self.host.full_shape(node.type))
+            self.host.values[node] = self.host.padded(self.result(node), node.type)
 
-    def result(self, x: Node | ir.Layout, deferred: bool) -> Any:
+    def result(self, x: Node | ir.Layout, deferred: bool = False) -> Any:
         if isinstance(x, Node):
-            if deferred and x.layout and x in self._on_device:
-                return Deferred(self._on_device[x], self.host.full_shape(x.type), self.host.mask(x.layout))
+            if x in self._on_device:
+                value, shape = self._on_device[x], real_shape(self.host, x)
+                if not x.layout:
+                    return _cropped(value, shape)[0, ...]
+                return Deferred(value, shape) if deferred else _cropped(value, shape)
             self.bring(x)
         return self.host.fetch(x)
 
 
-def _extended(lengths: Array, members: int) -> Array:
-    return np.concatenate([lengths, np.zeros(members - len(lengths), np.int64)])
-
-
 def _cropped(value: jax.Array, shape: tuple[int, ...]) -> Array:
-    return np.asarray(value)[tuple(map(slice, shape))]
+    """A copy of the real rows."""
+    return np.asarray(value)[tuple(map(slice, shape))][:, 0].copy()

@@ -33,10 +33,13 @@ def _listed_rows(node: Node, rows: ir.Csr) -> list[Any]:
     """The arguments for the inputs that stand for the sparse input `node`. Short rows end in the column -1."""
     check_sparse(node, rows)
     counts = np.diff(rows.starts)
-    used = np.arange(counts.max(initial=0)) < counts[:, None]
+    most, total = int(counts.max(initial=0)), rows.starts[-1]
+    if total == most * len(counts):  # as with one-hot data
+        return [most, rows.columns[:total], rows.values[:total]]
+    used = np.arange(most) < counts[:, None]
     columns, values = np.full(used.shape, -1.0), np.zeros(used.shape, node.dtype)
-    columns[used], values[used] = rows.columns[: rows.starts[-1]], rows.values[: rows.starts[-1]]
-    return [used.shape[1], columns, values]
+    columns[used], values[used] = rows.columns[:total], rows.values[:total]
+    return [most, columns, values]
 
 
 def with_entries(program: ir.Program) -> ir.Program:

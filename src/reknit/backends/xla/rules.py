@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from reknit import ir
@@ -23,14 +24,6 @@ def _divide(axes: Axes, node: Node, a: Any, b: Any) -> Any:
     """XLA would multiply by the reciprocal of a broadcast divisor, and then 41 / 41 is less than 1."""
     a, b = (with_rank(x, 2 + len(node.shape)) for x in (a, b))
     return a / jnp.where(jnp.isnan(a), a, b)
-
-
-def exact_floor(node: Node) -> Node | None:
-    """A rewrite. A GPU's float32 division may be a bit off, which `floor` would make a whole 1."""
-    if node.op == "floor" and node.args[0].op == "div" and node.dtype == ir.FLOAT32:
-        a, b = (ir.cast(x, ir.FLOAT64) for x in node.args[0].args)
-        return ir.elementwise("floor", ir.cast(a / b, node.dtype))
-    return None
 
 
 def _reshape(axes: Axes, node: Node, x: Any) -> Any:
@@ -120,11 +113,24 @@ def _window_axes(node: Node, windows: tuple[int, ...]) -> Iterator[tuple[int, tu
         yield axis, few, many
 
 
+def _tiling(node: Node, windows: tuple[int, ...]) -> tuple[list[int], list[int]] | None:
+    """If windows lie side by side: the size of the space they cover, and the order that pairs counts with sizes."""
+    rank = len(node.attrs["strides"])
+    counts, sizes = windows[2 : 2 + rank], windows[2 + rank : 2 + 2 * rank]
+    if sizes != node.attrs["strides"] or set(node.attrs["dilations"]) - {1}:
+        return None
+    pairs = [axis + half for axis in range(2, 2 + rank) for half in (0, rank)]
+    return [n * size for n, size in zip(counts, sizes)], [0, 1, *pairs, *range(2 + 2 * rank, len(windows))]
+
+
 def _windows(axes: Axes, node: Node, x: Any) -> Any:
     """One axis at a time, so that the number of slices is a sum and not a product."""
-    rank = len(node.attrs["strides"])
+    rank, shape = len(node.attrs["strides"]), axes.full_shape(node.type)
+    if tiling := _tiling(node, shape):
+        space, order = tiling
+        return x[:, :, *map(slice, space)].reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
     x = jnp.expand_dims(x, range(2 + rank, 2 + 2 * rank))
-    for axis, (few, jump, counted), (many, step, _) in _window_axes(node, axes.full_shape(node.type)):
+    for axis, (few, jump, counted), (many, step, _) in _window_axes(node, shape):
         x = jnp.concatenate([_every(x, axis, i * jump, many, step) for i in range(few)], axis + rank)
         x = x.swapaxes(axis, axis + rank) if counted == axis else x
     return x
@@ -135,10 +141,20 @@ def _overlap_add(axes: Axes, node: Node, x: Any) -> Any:
         return 0
     rank, shape = len(node.attrs["strides"]), axes.full_shape(node.type)
     x = axes.cleared(x, node.args[0].shape)
+    if tiling := _tiling(node, x.shape):
+        space, order = tiling
+        x = x.transpose(order).reshape(*shape[:2], *space, *shape[2 + rank :])
+        return jnp.pad(x, [(0, size - covered) for size, covered in zip(shape, x.shape)])
     for axis, (few, jump, counted), (_, step, _) in _window_axes(node, x.shape):
         parts = jnp.split(x.swapaxes(axis, axis + rank) if counted == axis else x, few, axis + rank)
         x = sum(_spread(part, axis, i * jump, shape[axis], step) for i, part in enumerate(parts))
     return x.reshape(shape)
+
+
+def _padding(before: int, size: int, count: int, taps: int, stride: int, dilation: int) -> tuple[int, int]:
+    """The zeros around an axis that give it `count` windows. cuDNN copies nothing if both sides have as many."""
+    least = (count - 1) * stride + (taps - 1) * dilation + 1 - size - before
+    return before, before if least <= before < least + stride else max(0, least)
 
 
 def _convolution(axes: Axes, node: Node, *given: Any) -> Any:
@@ -156,8 +172,8 @@ def _convolution(axes: Axes, node: Node, *given: Any) -> Any:
         "conv_transpose": (sought, second, first),
         "conv_kernel": (first, sought, second),
     }[node.op]
-    spans = zip(x.shape[2:-1], y.shape[2:-1], kernel.shape[2:-2], strides, dilations)
-    padding = [(0, max(0, (count - 1) * s + (k - 1) * d + 1 - n)) for n, count, k, s, d in spans]
+    margins = node.attrs.get("margins", (0,) * rank)
+    padding = list(map(_padding, margins, x.shape[2:-1], y.shape[2:-1], kernel.shape[2:-2], strides, dilations))
     channels_last = (0, rank + 1, *range(1, rank + 1))
     numbers = lax.ConvDimensionNumbers(channels_last, (rank + 1, rank, *range(rank)), channels_last)
 
@@ -176,6 +192,7 @@ RULES: dict[str, Callable[..., Any]] = {
     **reference.RULES,
     "sigmoid": lambda axes, node, x: lax.logistic(x),
     "div": _divide,
+    "position": lambda axes, node: axes.time if axes.loop else reference.RULES["position"](axes, node),
     "reshape": _reshape,
     "slice": _slice,
     "pad": _pad,
