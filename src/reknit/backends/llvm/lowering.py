@@ -185,6 +185,12 @@ def _contiguous(x: Node) -> Node:
     return x if x.op != "full" and view_of(x)[1].is_contiguous else keep(x)
 
 
+def _is_transposed_weight(x: Node) -> bool:
+    """One copy of such a value saves each row from gathering its elements."""
+    strides = [stride for _, stride in runs(x.shape, view_of(x)[1].strides)]
+    return not x.layout and len(strides) > 1 and strides[-1] != 1 and 0 not in strides
+
+
 _LOWERINGS: dict[str, Rule] = {
     "concat": _concat,
     "overlap_add": _overlap_add,
@@ -224,6 +230,8 @@ def lower(program: ir.Program) -> tuple[ir.Program, list[Bounds]]:
         if node.op in _CONTIGUOUS:
             args = tuple(_contiguous(x) if i in _CONTIGUOUS[node.op] else x for i, x in enumerate(node.args))
             return None if args == node.args else node.with_args(args)
+        if node.op in ir.ELEMENTWISE and node.layout and any(map(_is_transposed_weight, node.args)):
+            return node.with_args(keep(x) if _is_transposed_weight(x) else x for x in node.args)
         return _LOWERINGS[node.op](node) if node.op in _LOWERINGS else None
 
     program = simplify(program)

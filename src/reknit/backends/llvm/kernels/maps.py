@@ -192,7 +192,7 @@ class Map:
             for i in f.range(0, nonzero_positions(f, activations, start, minimum(start + _ROWS_LISTED, end), listed)):
                 yield listed[i]
 
-    def _moved(self, offsets: Offsets, axis: Axis, index: Value) -> Offsets:
+    def _moved(self, offsets: Offsets, axis: Axis, index: Int) -> Offsets:
         steps = {access: self.f.size(stride) for access, stride in axis.strides.items() if stride != 0}
         return {
             access: offset + index * steps[access] if access in steps else offset for access, offset in offsets.items()
@@ -202,7 +202,9 @@ class Map:
         if not axes:
             yield offsets
             return
-        for index in self.f.range(0, self.f.size(axes[0].size)):
+        size = axes[0].size
+        window = axes[0].reduced and isinstance(size, int) and size <= 3 and len(axes) <= 2 and self.work <= 2
+        for index in range(estimate(size)) if window else self.f.range(0, self.f.size(size)):  # unrolled, or a loop
             yield from self._nest(self._moved(offsets, axes[0], index), axes[1:])
 
     def _chunks(self, left: Int = 0, right: Int | None = None) -> Iterator[Chunk]:
