@@ -18,6 +18,8 @@ from reknit.codegen.target import host_levels
 TARGETS = {"C": None, **({"C, AVX2 only": "avx2"} if "avx2" in host_levels() else {})}
 #: C makes this many rounds through the samples in one call, so that Python's share of the time is nothing.
 ROUNDS = 200
+#: All take turns, and each keeps its best, so that a slow spell of the machine favours none.
+TURNS = 3
 
 
 class Exported:
@@ -70,9 +72,15 @@ def report(options, group, name, scratch):
     expected = python_predictions(step, batches)
     difference = max(np.abs(model.steps(1) - expected).max() for model in models)
 
-    ours = [workloads.seconds_per_step(x.steps, [(ROUNDS,)], options.seconds) / ROUNDS / len(batches) for x in models]
-    trials = {library: run.best_trial(options, library, group, name) or {} for library in options.libraries}
-    times = {library: trial.get("seconds") for library, trial in trials.items()}
+    def in_c(model):
+        return workloads.seconds_per_step(model.steps, [(ROUNDS,)], options.seconds) / ROUNDS / len(batches)
+
+    def in_python(library):
+        return (run.best_trial(options, library, group, name) or {}).get("seconds", np.inf)
+
+    turns = [[*map(in_c, models), *map(in_python, options.libraries)] for _ in range(TURNS)]
+    ours, theirs = np.split(np.min(turns, 0), [len(models)])
+    times = {library: seconds if seconds < np.inf else None for library, seconds in zip(options.libraries, theirs)}
     best = min((seconds for library, seconds in times.items() if seconds and library != "reknit"), default=np.nan)
     run.print_row(
         f"{name}, {group}",

@@ -1,6 +1,7 @@
 """Calls a built library through ctypes, and builds C programs."""
 
 import ctypes
+import re
 import shutil
 import subprocess
 from ctypes import byref, c_double, c_int32, c_int64, c_void_p
@@ -136,6 +137,14 @@ def run(*command, cwd=None):
     done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr
+
+
+def opening_program(header, folder):
+    """Writes out the program with which a header begins."""
+    comment = header.read_text("utf-8").split("*/")[0]
+    source = folder / "opening.c"
+    source.write_text("\n".join(re.findall(r"(?m)^ \*     (.*)", comment)) + "\n", "utf-8")
+    return source
 
 
 def link(source, folder, *others, compiler="cc"):

@@ -3,6 +3,7 @@
 import os
 import stat
 import struct
+import sys
 import zlib
 from ctypes import c_double, c_int64
 
@@ -26,9 +27,10 @@ from capi.handles import (
     fails,
     flat,
     link,
+    opening_program,
     run,
     weights,
-)  # fmt: skip
+)
 
 import cntk as C
 from cntk import capi
@@ -276,6 +278,7 @@ def test_streams_go_on_until_they_are_reset(recurrent):
         step(a)
     model.call("reset", 1)
     close(step(a[2:], b[4:]), flat([z.eval([a])[0][2:], z.eval([b[4:]])[0]]))
+    step(a * np.nan, b)
     model.call("reset", -1)
     close(step(a), flat(z.eval([a])))
     model.call("carry_state", 0)
@@ -308,6 +311,15 @@ def test_two_models_link_into_one_program_and_names_stay_text(tmp_path):
     assert run(link("two_models.c", tmp_path)) == "10 15\n"
 
 
+def test_the_command_exports_a_model_for_the_program_in_the_header(tmp_path):
+    Dense(2, init=0.5)(C.input_variable(2)).save(tmp_path / "a.model")
+    options = ["--loss", "squared_error", "--learner", "sgd(lr=0.01)", "--target", "native"]
+    run(sys.executable, "-m", "cntk", "export-c", "a.model", "-o", ".", *options, cwd=tmp_path)
+    program = link(opening_program(tmp_path / "cntk_model.h", tmp_path), tmp_path)
+    assert run(program, cwd=tmp_path) == "scores 3.5 3.5, loss 18.5\n"
+    close(C.load_model(tmp_path / "learned.model").b.value, [-0.05, -0.07])
+
+
 class Custom(C.UserLearner):
     pass
 
@@ -324,6 +336,8 @@ class Custom(C.UserLearner):
         (lambda z: {"learner": "sgd(1)"}, "a learner needs a loss"),
         (lambda z: {"loss": "squared_eror", "learner": "sgd(1)"}, "Did you mean 'squared_error'"),
         (lambda z: {"loss": "squared_error", "learner": "sgd(rate=1)"}, "rate"),
+        (lambda z: {"loss": "relu", "learner": "sgd(1)"}, "relu does not take 2 operands"),
+        (lambda z: {"loss": "squared_error", "learner": "relu"}, "relu is not a learner"),
         (lambda z: {"learner": "sgd(1)", "inference_only": True}, "takes no loss and no learner"),
         (
             lambda z: {"loss": "squared_error", "learner": Custom(z.parameters, C.learning_parameter_schedule(1))},

@@ -16,9 +16,10 @@ from capi.handles import (
     fails,
     flat,
     link,
+    opening_program,
     run,
     weights,
-)  # fmt: skip
+)
 
 import cntk as C
 from cntk.capi import expressions, toolchain
@@ -50,6 +51,10 @@ def library(folder):
     return Library(folder / toolchain.shared_library("cntk")[0])
 
 
+def link_libcntk(source, folder):
+    return link(source, folder, f"-L{folder}", f"-Wl,-rpath,{folder}", "-lcntk")
+
+
 class Graph:
     def __init__(self, library):
         self.library, self.handle = library, library.result(c_void_p, "graph_create")
@@ -66,8 +71,16 @@ def test_callers_of_cntks_own_c_library_relink(folder, tmp_path):
     sums = C.layers.Recurrence(C.plus)(x)
     last = C.reduce_sum(C.sequence.last(sums), [0, 1], name="last")
     C.combine(C.alias(sums, "sums"), last).save(tmp_path / "sums.model")
-    program = link("legacy.c", folder, f"-L{folder}", f"-Wl,-rpath,{folder}", "-lcntk")
-    assert run(program, "sums.model", cwd=tmp_path) == LEGACY
+    assert run(link_libcntk("legacy.c", folder), "sums.model", cwd=tmp_path) == LEGACY
+
+
+def test_the_program_in_the_header_runs(folder, tmp_path):
+    assert run(link_libcntk(opening_program(folder / "cntk.h", tmp_path), folder)) == "ready\n"
+
+
+def test_threads_start_together_and_share_no_weights(folder, tmp_path):
+    (C.parameter(1, 2) * C.input_variable(1)).save(tmp_path / "line.model")
+    assert run(link_libcntk("threads.c", folder), cwd=tmp_path).split() == ["1"] * 3
 
 
 def test_a_loaded_model_learns_with_a_loss_and_a_learner_by_name(library, tmp_path):

@@ -59,7 +59,7 @@ class _Models:
     def graph_add(self, handle: Any, operation: Any, numbers: Any, count: int, result: Any) -> None:
         draft = self.bridge.held(handle, _Graph)
         operands, (name, arguments) = draft.listed(numbers, count), expressions.call(self.bridge.text(operation))
-        if getattr(expressions.look_up(name), "__module__", "").startswith(layers.__name__):
+        if expressions.is_from(name, layers):
             node = expressions.apply(name, [], arguments)(*operands)
         else:
             node = expressions.apply(name, operands, arguments)

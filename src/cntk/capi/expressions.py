@@ -8,7 +8,9 @@ from __future__ import annotations
 import ast
 import difflib
 import functools
+import inspect
 import math
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from cntk import initializer, layers, learners, losses, metrics, ops, random
@@ -47,6 +49,11 @@ def look_up(name: str) -> Any:
     return known_names()[name]
 
 
+def is_from(name: str, module: ModuleType) -> bool:
+    """Whether a known name is defined in this module or its parts."""
+    return str(getattr(look_up(name), "__module__", "")).startswith(module.__name__)
+
+
 def call(text: str) -> tuple[str, Arguments]:
     """The name and the arguments of `name(arguments)`, or of a bare `name`."""
     try:
@@ -60,8 +67,11 @@ def call(text: str) -> tuple[str, Arguments]:
 
 def apply(name: str, operands: list[Any], arguments: Arguments) -> Any:
     """Calls a known name on the operands and then the arguments."""
+    function = look_up(name)
     try:
-        return look_up(name)(*operands, *arguments.positional, **arguments.named)
+        if operands and "name" in inspect.signature(function).bind_partial(*operands).arguments:
+            raise ValueError(f"{name} does not take {len(operands)} operands")
+        return function(*operands, *arguments.positional, **arguments.named)
     except TypeError as error:
         raise ValueError(str(error)) from error
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from cntk import graph, ops
+from cntk import graph, learners, ops
 from cntk.capi import expressions
 from cntk.cli.log import Log
 from cntk.cli.networks import named_nodes, trained_network
@@ -113,6 +113,8 @@ class Recipe:
             raise ValueError("a learner needs a loss, such as cross_entropy_with_softmax")
         if isinstance(given, str):
             name, arguments = expressions.call(given)
+            if not expressions.is_from(name, learners):
+                raise ValueError(f"{name} is not a learner, such as sgd(lr=0.01)")
             parameters = [x for x in graph.leaves(graph.Combine(self.criteria[:1])) if x.is_parameter]
             given = expressions.apply(name, [parameters], arguments)
         listed = list(given) if isinstance(given, Sequence) else [given]

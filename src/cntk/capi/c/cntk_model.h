@@ -26,7 +26,8 @@
  * capacities are in numbers, not bytes. Text is UTF-8 and ends with a zero.
  *
  * Errors. A call that fails returns a status other than CNTK_OK, leaves a message for cntk_last_error, and keeps the
- * parameters and the learner as they were. No call aborts.
+ * parameters and the learner as they were. Only a step that finds no memory for its outputs may have learned already.
+ * No call aborts.
  *
  * Threads. A handle serves one thread at a time. Handles share no parameters and no state.
  *
@@ -134,7 +135,8 @@ cntk_status cntk_forward(cntk_model *model, double *loss);
 cntk_status cntk_backward(cntk_model *model);
 cntk_status cntk_update(cntk_model *model);
 
-/* In the learner's own unit: per minibatch or per sample. Further learners keep their proportion to the first. */
+/* In the learner's own unit: per minibatch or per sample. Further learners keep their proportion to the first. A rate
+ * that is set holds until a schedule of the learner next changes it. */
 cntk_status cntk_get_learning_rate(cntk_model *model, double *rate);
 cntk_status cntk_set_learning_rate(cntk_model *model, double rate);
 
