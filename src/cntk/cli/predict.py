@@ -98,7 +98,7 @@ def _is_framewise(call: runtime.Call) -> bool:
     """Whether no frame's result depends on another frame, so that a sequence may be cut anywhere."""
     cx = call.lowering((), continued=False)
     return all(
-        node.op not in ("shift", "host_call") and {None, node.layout} == {None, *(x.layout for x in node.args)}
+        node.op != "shift" and {None, node.layout} == {None, *(x.layout for x in node.args)}
         for node in ir.postorder(map(cx.value, call.roots), lambda node: node.args)
         if node not in cx.inputs
     )

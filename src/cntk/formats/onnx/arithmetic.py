@@ -60,6 +60,10 @@ def _gelu(x: Variable, approximate: str = "none") -> Variable:
     return _times(_times(x, 0.5), op("Plus", step, 1))
 
 
+def _without_attributes(op_name: str) -> Callable[..., Variable]:
+    return lambda *operands: op(op_name, *operands)
+
+
 _SAME = "Abs Acos Asin Asinh Atan Atanh Cos Cosh Exp Floor Log Pow Reciprocal Sin Sinh Sqrt Tan Tanh Equal Greater Less"
 _RENAMED = {
     "Add": "Plus", "Sub": "Minus", "Mul": "ElementTimes", "Neg": "Negate", "Relu": "ReLU", "Sigmoid": "StableSigmoid",
@@ -67,8 +71,8 @@ _RENAMED = {
     "Where": "Select",
 }  # fmt: skip
 _FORMULAS: dict[str, Callable[..., Variable]] = {
-    **{name: functools.partial(op, name) for name in _SAME.split()},
-    **{name: functools.partial(op, ours) for name, ours in _RENAMED.items()},
+    **{name: _without_attributes(name) for name in _SAME.split()},
+    **{name: _without_attributes(ours) for name, ours in _RENAMED.items()},
     "Ceil": lambda x: op("Negate", op("Floor", op("Negate", x))),
     "Elu": _elu,
     "Erf": _erf,

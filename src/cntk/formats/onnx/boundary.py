@@ -105,7 +105,7 @@ class Boundary:
             dynamic[batch] = Dynamic((BATCH,), (cx.batch_size,))
         elif batch is not None:
             self._units, time = [batch, 0], None if time is None else time - (batch < time)
-            dynamic = {time: entry for entry in dynamic.values() if time is not None}
+            dynamic = {} if time is None else {time: dynamic.popitem()[1]}
         for axis, entry in sorted(dynamic.items(), key=lambda pair: pair[0]):
             entries.insert(axis, entry)
         tensor = Tensor(held, tuple(entries), dtype.kind != "f")

@@ -1,4 +1,4 @@
-"""Rewrites convolution and pooling to have channels first and padding of their own, as runtimes want for fusing them."""
+"""Rewrites convolution and pooling to have channels first and padding of their own, which runtimes can fuse."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from reknit.ir import Node
 
 
 def _first(x: Node) -> Node:
-    """`x` with its last axis first. The transpose goes under any padding or cut, to cancel the one that it finds there."""
+    """`x` with its last axis first. The transpose goes under any padding or cut, to cancel the one there."""
     order = (len(x.shape) - 1, *range(len(x.shape) - 1))
     if x.op not in ("pad", "slice"):
         return ir.transpose(x, order)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cntk.formats.onnx import channels
+from cntk.graph.operations.indexing import Largest
 from reknit import ir
 from reknit.ir import Node
 from reknit.passes.convolutions import expand_convolutions
@@ -60,7 +61,12 @@ def _dot(node: Node, a: Node, b: Node) -> Node | None:
     return None if product.layout is node.layout else ir.reduce_rows("sum", product, node.layout)
 
 
+def _result(node: Node, call: Node) -> Node | None:
+    return Node("largest", call.args, node.type) if isinstance(call.attrs["function"], Largest) else None
+
+
 _EXPANSIONS = {
+    "result": _result,
     "expm1": lambda node, x: ir.elementwise("exp", x) - 1,
     "log1p": _log1p,
     "ne": lambda node, a, b: 1 - ir.elementwise("eq", a, b),

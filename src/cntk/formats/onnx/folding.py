@@ -14,6 +14,7 @@ from reknit import ir
 #: Larger constants become part of the graph, where nothing is allocated before it runs.
 MOST_ELEMENTS = 64
 _MOST_TERMS = 1000
+DEFAULT_FILL = np.zeros(1, np.float32)
 
 
 def _cast(x: ir.Array, to: int, saturate: int = 1) -> ir.Array | None:
@@ -50,7 +51,7 @@ def _slice(x: ir.Array, starts: Any, ends: Any, axes: Any = None, steps: Any = N
     return x
 
 
-def _filled(shape: ir.Array, value: Any = (np.float32(0),)) -> ir.Array | None:
+def _filled(shape: ir.Array, value: Any = DEFAULT_FILL) -> ir.Array | None:
     small = shape.dtype != object and ir.product(shape.tolist()) <= MOST_ELEMENTS  # type: ignore[operator]
     return np.full(shape, np.ravel(value)[0]) if small else None
 

@@ -47,7 +47,7 @@ def _shape(cx: Context, x: Value, start: int = 0, end: int | None = None) -> Val
 
 
 @operator("ConstantOfShape")
-def _filled(cx: Context, shape: Value, value: Any = (np.float32(0),)) -> Tensor:
+def _filled(cx: Context, shape: Value, value: Any = folding.DEFAULT_FILL) -> Tensor:
     return cx.expand(np.reshape(value, ()), cx.dims(shape))
 
 

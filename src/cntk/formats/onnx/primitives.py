@@ -165,6 +165,12 @@ def _sliding(out: Padded, node: Node, x: Node, *kernel: Node) -> str:
     return out.from_rows(node, out.op(node.op, out.as_rows(x, x.shape), *map(out.value, kernel), **node.attrs))
 
 
+def _largest(out: Padded, node: Node, x: Node) -> str:
+    indices = out.name("largest")
+    out.add("TopK", [out.value(x), out.sizes(node.shape[-1:])], [out.name("values"), indices])
+    return out.cast(indices, node.dtype)
+
+
 def _shift(out: Padded, node: Node, x: Node) -> str:
     assert node.layout
     offset, rank = node.attrs["offset"], len(x.shape) + 2
@@ -196,6 +202,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "put": _put,
     "reduce": _reduce,
     "reduce_rows": _reduce_rows,
+    "largest": _largest,
     "dot": _dot,
     **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool"), _sliding),
     "shift": _shift,
