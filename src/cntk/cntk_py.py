@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cntk.core import NDArrayView, Value
+from cntk.debugging import set_checked_mode, set_computation_network_trace_level
 from cntk.device import DeviceDescriptor
 from cntk.functions import Function
 from cntk.graph import FREE, INFERRED, Axis, Constant, Parameter, Variable, seeds
@@ -15,8 +16,8 @@ __all__ = [
     "Axis", "Constant", "DataType_Double", "DataType_Float", "DataType_Float16", "DataType_Unknown", "DeviceDescriptor",
     "FreeDimension", "Function", "InferredDimension", "NDArrayView", "Parameter", "ProgressWriter", "Value", "Variable",
     "allow_renaming_functions", "force_deterministic_algorithms", "get_max_num_cputhreads", "get_random_seed",
-    "is_random_seed_fixed", "reset_random_seed", "set_fixed_random_seed", "set_max_num_cputhreads",
-    "should_force_deterministic_algorithms", "universal_learner",
+    "is_random_seed_fixed", "reset_random_seed", "set_checked_mode", "set_computation_network_trace_level",
+    "set_fixed_random_seed", "set_max_num_cputhreads", "should_force_deterministic_algorithms", "universal_learner",
 ]  # fmt: skip
 
 InferredDimension, FreeDimension = INFERRED, FREE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import warnings
 from collections.abc import Sequence
@@ -244,6 +245,12 @@ class Value(_Data):
         continued = ~np.array(data.starts or True) if data.previous is None else data.previous >= 0
         mask[:, :1] *= 2 - np.reshape(continued, (-1, 1))
         return mask
+
+    def deep_clone(self, read_only: bool = False) -> Value:
+        """An independent copy."""
+        twin = copy.deepcopy(self)
+        twin._read_only = read_only
+        return twin
 
     @property
     def is_valid(self) -> bool:

@@ -33,6 +33,8 @@ def test_spellings_read_like_the_clean_file(read, text, options):
     ("line", "cause"),
     [
         ("r 1,5 2 cat 1", "'1,5'"),
+        ("r \u22121 2 cat 1", "'r \u22121 2 cat 1'"),
+        ('r "1 200" cat 1', "quoted cell"),
         ("r 1 cat 1", "4 columns"),
         ("r 1 2 cow 1", "'cow' is not"),
         ("r 1 2 cat 3", "'3' is not"),
@@ -51,6 +53,11 @@ def test_faults_are_named_or_skipped(read, small_chunks, line, cause):
 def test_missing_values_never_shift_the_columns(read, text):
     with pytest.raises(DataError, match="line 2: a cell is"):
         read(uci(text, delimiter=","))
+
+
+def test_a_title_or_another_delimiter_shows_in_the_error(read):
+    with pytest.raises(DataError, match="the first line, 'p;1;2;cat;1', has 1 columns"):
+        read(uci("p;1;2;cat;1"))
 
 
 def test_mutations(mutate):

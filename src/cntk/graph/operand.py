@@ -20,6 +20,10 @@ class Operand:
     def as_variable(self) -> Variable:
         raise NotImplementedError
 
+    def as_string(self) -> str:
+        """The same as `repr`."""
+        return repr(self)
+
     if TYPE_CHECKING:
 
         @property

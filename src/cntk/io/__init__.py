@@ -14,6 +14,7 @@ from cntk.io.source import DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS, MinibatchSour
 from cntk.io.streams import StreamConfiguration, StreamDef, StreamDefs, StreamInformation
 from cntk.io.uci import UCIColumns, UCIDeserializer
 from cntk.io.user import UserDeserializer, UserMinibatchSource
+from cntk.trace_level import TraceLevel
 
 __all__ = [
     "DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS",
@@ -34,6 +35,7 @@ __all__ = [
     "StreamDef",
     "StreamDefs",
     "StreamInformation",
+    "TraceLevel",
     "UCIColumns",
     "UCIDeserializer",
     "UserDeserializer",

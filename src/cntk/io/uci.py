@@ -29,6 +29,8 @@ from cntk.io.streams import StreamConfiguration
 from cntk.io.text import TextFile
 from reknit.ir import Array
 
+_SPLIT_QUOTES = re.compile(rb'(?<!\S)"[^"\s]*\s')
+
 
 class UCIColumns(NamedTuple):
     """`dim` columns from `start`, counting from 0. With `label_dim`, one column of classes, delivered as one-hot rows.
@@ -75,6 +77,10 @@ def _classifier(columns: UCIColumns, count: int, decimal_point: str) -> Callable
     return classify
 
 
+def _shown(line: bytes) -> str:
+    return repr(line[:60].decode(errors="replace") + "..." * (len(line) > 60))
+
+
 class UciReader(Reader):
     chunks_per_unit = WINDOW_UNIT_BYTES // CHUNK_BYTES
 
@@ -89,9 +95,11 @@ class UciReader(Reader):
         self._gap = None if marks[0].isspace() else re.compile(gap)
         self._file = TextFile(path, re.compile(rb"[\s%b]*" % delimiter))
         self.chunks = self._file.cut()
-        self._width = len(self._file.first_line.translate(self._plain).strip().splitlines()[0].split())
+        first = self._file.first_line.strip().splitlines()[0]
+        self._width = len(first.translate(self._plain).split())
         if (needed := max(columns.start + columns.dim for columns in self._wanted)) > self._width:
-            raise DataError(f"{self.name}: the first line has {self._width} columns, but the streams need {needed}")
+            found = f"the first line, {_shown(first)}, has {self._width} columns"
+            raise DataError(f"{self.name}: {found}, but the streams need {needed}")
         used = {column for columns in self._wanted for column in range(columns.start, columns.start + columns.dim)}
         self._converters: dict[int | str, Callable[[str], float]] = dict.fromkeys(set(range(self._width)) - used, len)
         self._converters |= {c.start: _classifier(c, c.label_dim, marks[1]) for c in self._wanted if c.label_dim}
@@ -100,6 +108,8 @@ class UciReader(Reader):
         if self._gap and self._gap.search(text):
             raise ValueError("a cell is empty")
         text = text.translate(self._plain)
+        if b'"' in text and _SPLIT_QUOTES.search(text):
+            raise ValueError("a quoted cell holds a blank or the delimiter")
         if not text.strip():
             return np.empty((0, self._width))
         if (count := len(text.lstrip().splitlines()[0].split())) != self._width:
@@ -117,7 +127,8 @@ class UciReader(Reader):
             try:
                 rows += [np.append(row, 1) for row in self._parse(match[0])]
             except ValueError as error:
-                self._options.tolerate(f"{line(match.start())}: {error.__cause__ or error}".replace("row 0, ", ""))
+                cause = str(error.__cause__ or error).replace("row 0, ", "").rstrip(".")
+                self._options.tolerate(f"{line(match.start())}: {cause}, in {_shown(match[0])}")
                 rows.append(np.zeros(self._width + 1))
         return np.reshape(rows, (-1, self._width + 1))
 

@@ -20,12 +20,12 @@ from cntk.ops.shapes import reshape, swapaxes, to_sequence, transpose
 from cntk.ops.structure import stop_gradient
 
 __all__ = [
-    "AVG_POOLING", "MAX_POOLING", "MAX_UNPOOLING", "convolution", "convolution_transpose", "crop_automatic",
-    "crop_automatic_with_ancestors", "crop_manual", "depth_to_space", "pooling", "roipooling", "space_to_depth",
-    "unpooling",
+    "AVG_POOLING", "MAX_POOLING", "MAX_UNPOOLING", "PoolingType_Average", "PoolingType_Max", "convolution",
+    "convolution_transpose", "crop_automatic", "crop_automatic_with_ancestors", "crop_manual", "depth_to_space",
+    "pooling", "roipooling", "space_to_depth", "unpooling",
 ]  # fmt: skip
-MAX_POOLING = _pooling.MAX
-AVG_POOLING = _pooling.AVERAGE
+MAX_POOLING = PoolingType_Max = _pooling.MAX
+AVG_POOLING = PoolingType_Average = _pooling.AVERAGE
 MAX_UNPOOLING = _pooling.MAX
 
 

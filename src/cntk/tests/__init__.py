@@ -1,0 +1,1 @@
+"""What CNTK's tutorials import from its test package."""
