@@ -7,7 +7,7 @@ from typing import Any
 
 from cntk import probes
 from cntk.core import Value
-from cntk.device import DeviceDescriptor, require_cpu
+from cntk.device import DeviceDescriptor, computing_on, is_current
 from cntk.functions.structure import Structure
 from cntk.graph import Operand, Variable
 from cntk.runtime import BackPropState, Runner
@@ -36,8 +36,9 @@ class Runnable(Structure):
         """
         if outputs is not None or not as_numpy:
             return _unwrapped(self.forward(arguments, outputs, None, device, as_numpy)[1])
-        if device is not None:
-            require_cpu(device)
+        if device is not None and not is_current(device):
+            with computing_on(device):
+                return Runnable.eval(self, arguments)
         evaluate = self._evaluate
         if evaluate is None:
             evaluate = self._evaluate = self._runner.evaluation(self.outputs).run
@@ -56,7 +57,9 @@ class Runnable(Structure):
 
         `keep_for_backward` names the variables that `backward` may start from, and turns on training mode.
         """
-        require_cpu(device)
+        if device is not None and not is_current(device):
+            with computing_on(device):
+                return Runnable.forward(self, arguments, outputs, keep_for_backward, None, as_numpy)
         keys = self.outputs if outputs is None else _keys(outputs)
         roots = variables_of(() if keep_for_backward is None else _keys(keep_for_backward))
         if roots:
@@ -96,7 +99,9 @@ class Runnable(Structure):
 
         Several gradients come as a dict. With `outputs`, the result is the pair of gradients and their values.
         """
-        require_cpu(device)
+        if device is not None and not is_current(device):
+            with computing_on(device):
+                return Runnable.grad(self, at, wrt, outputs, None, as_numpy, grad_root)
         keys = _keys([x for x in self.arguments if x.needs_gradient] if wrt is None else wrt)
         if not keys:
             raise ValueError("there is no gradient to compute: give wrt, or an input with needs_gradient=True")
@@ -109,8 +114,8 @@ class Runnable(Structure):
         return (gradients, _unwrapped(_results(fetched, values[len(keys) :], as_numpy))) if fetched else gradients
 
     def print_node_timing(self) -> None:
-        """Prints the times that `debugging.set_node_timing` has gathered."""
-        probes.print_node_timing()
+        """Prints the time of each layer, as gathered under `debugging.set_node_timing`."""
+        probes.print_node_timing(self.outputs)
 
 
 def _keys(given: Any) -> tuple[Any, ...]:
