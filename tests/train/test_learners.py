@@ -84,6 +84,10 @@ def test_a_bad_update_changes_nothing(gradient, samples, message):
         (lambda p: C.sgd(p, 1, l2_regularization_weight=-1), "l2_regularization_weight"),
         (lambda p: C.sgd(p, 1, minibatch_size=2.5), "minibatch_size"),
         (lambda p: C.momentum_sgd(p, 1, 1100), "momentum must lie between"),
+        (lambda p: C.momentum_sgd(p, 1, None), "not None"),
+        (lambda p: C.sgd(p, [(1, 2, 3)]), "epochs, number"),
+        (lambda p: C.momentum_as_time_constant_schedule(-5), "time constant"),
+        (lambda p: C.adam(p, 1, [0.9, 1]), "less than 1"),
         (lambda p: C.adam(p, 1, 0.9, epsilon=-1), "epsilon"),
         (lambda p: C.rmsprop(p, 1, 0.9, 0.5, 0.5, 1, 0.1), "inc"),
         (lambda p: C.sgd(p, 1).reset_learning_rate(0.5), "learning_parameter_schedule"),
@@ -93,6 +97,11 @@ def test_a_bad_update_changes_nothing(gradient, samples, message):
 def test_bad_settings_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make([parameter(1)])
+
+
+def test_a_model_is_no_list_of_parameters():
+    with pytest.raises(TypeError, match="a list of Parameters"):
+        C.sgd(C.input_variable(2) * parameter(1, 1), 1)
 
 
 def test_schedules_step_by_epochs():

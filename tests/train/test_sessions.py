@@ -127,6 +127,14 @@ def test_a_subclass_sees_each_minibatch(data_file):
     assert sizes == [1, 2, 3]
 
 
+def test_slips_are_refused_before_training():
+    x = C.input_variable(1)
+    with pytest.raises(TypeError, match="callback must be a function"):
+        C.CrossValidationConfig(callback=3)
+    with pytest.raises(TypeError, match="a tuple in the order"):
+        C.square(x).test({x: np.ones((4, 1))})
+
+
 def test_endless_sources_are_refused_before_training(data_file):
     run = Run(data_file)
     for role, options in [
@@ -162,6 +170,7 @@ def test_a_criterion_trains_from_streams(data_file):
         ({"callbacks": [print]}, "callbacks"),
         ({"callbacks": [C.TestConfig(), C.TestConfig()]}, "only one TestConfig"),
         ({"max_epochs": 1, "max_samples": 5}, "not both"),
+        ({"max_epochs": 0}, "max_epochs"),
         ({"minibatch_size": 0}, "minibatch size"),
         ({"minibatch_source": (np.ones((4, 1)),) * 2}, "1 arguments"),
     ],

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from cntk.graph import Parameter
+from cntk.graph import Operand, Parameter
 from cntk.learners.schedules import IGNORE, Schedule, whole_number
 from reknit import ir
 
@@ -29,6 +29,8 @@ class LearnerBase:
     ignored_minibatch_size = IGNORE
 
     def __init__(self, parameters: Iterable[Parameter], rate: Schedule, minibatch_size: int | None = None) -> None:
+        if isinstance(parameters, Operand):  # iterating would slice it
+            raise TypeError(f"a learner takes a list of Parameters, such as model.parameters, but got {parameters!r}")
         self._parameters = tuple(parameters)
         for parameter in self._parameters:
             if not isinstance(parameter, Parameter):

@@ -80,7 +80,7 @@ def momentum_sgd(
     `gain` is `1 - momentum` with `unit_gain`, and otherwise 1. Rows that a sparse gradient lacks stay still.
     """
     options = Options.among(locals())
-    return RuleLearner(parameters, rules.Momentum(), lr, options, momentum, _gain(unit_gain))
+    return RuleLearner(parameters, rules.Momentum(), lr, options, _gain(unit_gain), momentum=momentum)
 
 
 def nesterov(
@@ -99,7 +99,7 @@ def nesterov(
 ) -> Learner:
     """Like `momentum_sgd`, but looks ahead: `w -= momentum * v + gain * rate * g`."""
     options = Options.among(locals())
-    return RuleLearner(parameters, rules.Nesterov(), lr, options, momentum, _gain(unit_gain))
+    return RuleLearner(parameters, rules.Nesterov(), lr, options, _gain(unit_gain), momentum=momentum)
 
 
 def adadelta(
@@ -165,7 +165,8 @@ def fsadagrad(
     The mean square decays by `variance_momentum`. Other arguments are as for `momentum_sgd`.
     """
     options = Options.among(locals())
-    return RuleLearner(parameters, rules.FsAdaGrad(), lr, options, momentum, _gain(unit_gain), variance_momentum)
+    momenta = {"momentum": momentum, "variance_momentum": variance_momentum}
+    return RuleLearner(parameters, rules.FsAdaGrad(), lr, options, _gain(unit_gain), **momenta)
 
 
 def adam(
@@ -191,9 +192,8 @@ def adam(
     the textbook's step size, pass `minibatch_size=IGNORE`. Other arguments are as for `momentum_sgd`.
     """
     options = Options.among(locals())
-    return RuleLearner(
-        parameters, rules.Adam(epsilon, adamax), lr, options, momentum, _gain(unit_gain), variance_momentum
-    )
+    momenta = {"momentum": momentum, "variance_momentum": variance_momentum}
+    return RuleLearner(parameters, rules.Adam(epsilon, adamax), lr, options, _gain(unit_gain), **momenta)
 
 
 def rmsprop(

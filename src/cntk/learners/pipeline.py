@@ -14,7 +14,7 @@ from cntk.graph.operations.normalization import UNREGULARIZED
 from cntk.learners.base import scalar_storage
 from cntk.learners.learner import Learner
 from cntk.learners.options import Options
-from cntk.learners.rules import Rule, Step, less, maximum, minimum, power, sqrt, total
+from cntk.learners.rules import Adam, Rule, Step, less, maximum, minimum, power, sqrt, total
 from cntk.learners.schedules import Schedule, ScheduleLike, learning_parameter_schedule, whole_number
 from reknit import ir
 from reknit.ir import Node
@@ -33,14 +33,15 @@ class RuleLearner(Learner):
         rule: Rule,
         rate: ScheduleLike,
         options: Options,
-        momentum: ScheduleLike | None = None,
         unit_gain: bool = False,
-        variance_momentum: ScheduleLike | None = None,
+        **momenta: ScheduleLike,
     ) -> None:
+        """`momenta` are the rule's `momentum` and `variance_momentum`, if it has them."""
         self._rule, self._options, self._unit_gain = rule, options, unit_gain
         self._noise = learning_parameter_schedule(options.noise)
-        given = {"momentum": momentum, "variance_momentum": variance_momentum}
-        self._momenta = {name: options.momentum(value, name) for name, value in given.items() if value is not None}
+        self._momenta = {name: options.momentum(value, name) for name, value in momenta.items()}
+        if isinstance(rule, Adam) and 1 in self._momenta["momentum"].values:
+            raise ValueError("adam's momentum must be less than 1, or its correction of the bias divides by zero")
         super().__init__(parameters, options.rate(rate), options.minibatch_size)
         self._rate_size, self._averages, self._count = scalar_storage(), scalar_storage(), scalar_storage()
         # Seeds are consecutive, so they are spread out, or two learners would draw the same noise a step apart.

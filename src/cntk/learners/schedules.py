@@ -112,7 +112,7 @@ def learning_parameter_schedule(
         if epoch_size is not None:
             warnings.warn("epoch_size has no effect on a schedule of one number", RuntimeWarning, stacklevel=2)
     elif schedule:
-        *pieces, (epochs, last) = [entry if isinstance(entry, (tuple, list)) else (1, entry) for entry in schedule]
+        *pieces, (epochs, last) = [x if isinstance(x, tuple | list) and len(x) == 2 else (1, x) for x in schedule]
         pieces.append((epochs or 1, last))
         unit = whole_number(epoch_size or 0, "epoch_size")
         spans = (whole_number(n, "a number of epochs", least=1) * (unit or 1) for n, _ in pieces)
@@ -157,4 +157,6 @@ def momentum_as_time_constant_schedule(momentum: ScheduleLike, epoch_size: int |
     if isinstance(momentum, Schedule):
         return momentum.meant_for(momentum.minibatch_size)
     spans = learning_parameter_schedule(momentum, 1, epoch_size)
+    if min(spans.values) < 0:
+        raise ValueError(f"a time constant must not be negative, but is {min(spans.values):g}")
     return replace(spans, values=tuple(math.exp(-1 / span) if span else 0.0 for span in spans.values))

@@ -102,6 +102,8 @@ class CrossValidationConfig(_Measuring):
         mb_size: int | Schedule | None = None,
     ) -> None:
         super().__init__(minibatch_source, minibatch_size, model_inputs_to_streams, criterion, source, mb_size)
+        if not (callback is None or callable(callback)):
+            raise TypeError(f"the cross validation's callback must be a function, not {type(callback).__name__}")
         idle = self.data is None and callback is None
         if idle and period(frequency or 0)[0]:
             raise ValueError("cross validation needs a minibatch_source or a callback")

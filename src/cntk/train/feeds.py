@@ -47,6 +47,8 @@ def is_source(data: object) -> bool:
 
 def as_arrays(data: Any, criterion: Function) -> dict[Variable, Any]:
     """Data given in the order of the criterion's arguments, by argument."""
+    if isinstance(data, Mapping):
+        raise TypeError("the data must be a minibatch source, or a tuple in the order of the criterion's arguments")
     arguments = criterion.arguments
     several = isinstance(data, tuple) or (isinstance(data, list) and len(data) == len(arguments))
     arrays = data if several else (data,)

@@ -61,6 +61,8 @@ def train(
     if max_samples is None:
         epoch_size = _samples_in(minibatch_source, function) if epoch_size is None else epoch_size
         max_samples = int((1 if max_epochs is None else max_epochs) * epoch_size)
+        if epoch_size and max_samples < 1:
+            raise ValueError(f"max_epochs = {max_epochs} of {epoch_size} samples each leaves nothing to train on")
     elif max_epochs is not None:
         raise ValueError("give max_epochs or max_samples, not both")
     if progress_frequency is None:

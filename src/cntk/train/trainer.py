@@ -255,6 +255,7 @@ class Trainer(Evaluator):
 
     def total_number_of_units_seen(self, unit: DataUnit = DataUnit.sample) -> int:
         """The number of samples, minibatches or sweeps in all updates so far."""
+        unit = DataUnit(unit)
         if unit == DataUnit.minibatch:
             return max([learner.total_number_of_minibatches_seen() for learner in self._parameter_learners])
         if unit == DataUnit.sweep:
