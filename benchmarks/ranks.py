@@ -2,10 +2,11 @@
 
     python benchmarks/ranks.py [--ranks 2] [--rounds 10]
 
-The methods take turns, so that a noisy machine slows them alike. Figures are medians over the rounds.
+The methods take turns at each step, so that a noisy machine slows them alike. Figures are medians over the rounds.
 """
 
 import argparse
+import itertools
 import json
 import os
 import shutil
@@ -47,18 +48,17 @@ def measure(rounds):
     table = next(p for p in alone.model.parameters if p.shape[0] == workloads.TAGGER["words"])
     dense = np.zeros(sum(p.value.size for p in alone.model.parameters) - table.value.size, np.float32)
 
-    def seconds(step, takes_part=True):
-        world().wait("starts a round")
-        start = time.perf_counter()
-        for share in shares if takes_part else ():
-            step(*share)
-        world().wait("ends a round")
-        return (time.perf_counter() - start) / len(shares)
+    steps |= {"one rank": lambda *share: rank or alone(*share), "no exchange": alone}
+    steps |= {"meeting": lambda *_: None, "sum": lambda *_: world().add(dense)}
 
     def one_round():
-        times = {"one rank": seconds(alone, rank == 0), "ranks apart": seconds(alone)}
-        times |= {name: seconds(step) for name, step in steps.items()}
-        times |= {"meeting": seconds(lambda *_: world().wait("meets")), "sum": seconds(lambda *_: world().add(dense))}
+        times = dict.fromkeys(steps, 0.0)
+        for share, (name, step) in itertools.product(shares, steps.items()):
+            world().wait("starts a step")
+            start = time.perf_counter()
+            step(*share)
+            world().wait("ends a step")
+            times[name] += (time.perf_counter() - start) / len(shares)
         return times
 
     _, *timed = (one_round() for _ in range(1 + rounds))
@@ -74,7 +74,7 @@ def report(ranks, seconds, sizes):
     base = sizes["own"] / seconds["one rank"]
     print("| Method | Ranks | ms per step | Frames per second | Speed-up |\n|---|---|---|---|---|")
     print(f"| one rank | 1 | {1e3 * seconds['one rank']:.1f} | {base:,.0f} | 1.00 |")
-    for name in ["ranks apart", *METHODS]:
+    for name in ["no exchange", *METHODS]:
         speed = sizes["all"] / seconds[name]
         print(f"| {name} | {ranks} | {1e3 * seconds[name]:.1f} | {speed:,.0f} | {speed / base:.2f} |")
     print(f"\nThe largest share of a step is {sizes['longest'] * ranks / sizes['all']:.3f} times the mean.")

@@ -9,7 +9,6 @@ import pytest
 from distributed import scenarios
 from distributed.launching import launch
 
-import cntk as C
 from reknit import settings
 
 
