@@ -39,6 +39,21 @@ def test_an_error_names_the_layer():
         layer(C.input_variable(5))
 
 
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda x: C.cross_entropy_with_softmax(C.layers.Dense(3)(C.input_variable(2)), x),
+        lambda x: C.reduce_sum(x, axis=4),
+        lambda x: C.sequence.last(x * 2),
+        C.layers.Recurrence(C.layers.LSTM(2)),
+        C.layers.Convolution((3, 3), 2),
+    ],
+)
+def test_an_error_inside_a_block_names_the_input(misuse):
+    with pytest.raises((ValueError, RuntimeError), match="'mine'"):
+        misuse(C.input_variable(2, name="mine"))
+
+
 def test_a_body_belongs_to_one_block():
     p = C.placeholder()
     C.as_block(p + 1, [(p, C.input_variable(2))], "First")

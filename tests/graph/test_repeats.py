@@ -1,6 +1,8 @@
 """A call that is like the one before skips most checks. It must still notice whatever has changed."""
 
+import copy
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -144,6 +146,16 @@ def test_training_notices_new_rates_and_evaluation_notices_training():
         total -= rate * ROWS[:rows].sum(0)
         assert trainer.previous_minibatch_sample_count == rows
         assert_array_equal(f.eval(ROWS), ROWS * total)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_does_not_repeat_the_call_of_its_original(duplicate):
+    w = C.parameter(2, 0)
+    trainer = C.Trainer(None, C.reduce_sum(C.input_variable(2) * w), C.sgd([w], 1))
+    trainer.train_minibatch(ROWS)
+    twin, twin_w = duplicate((trainer, w))
+    twin.train_minibatch(ROWS)
+    assert_allclose([w.value, twin_w.value], [[-6, -7], [-12, -14]])
 
 
 def test_a_new_attribute_is_noticed():

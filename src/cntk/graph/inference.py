@@ -5,19 +5,24 @@ from __future__ import annotations
 from collections.abc import Container, Iterable
 
 from cntk.graph.axes import UNKNOWN_AXES
-from cntk.graph.nodes import Node, link, sources
+from cntk.graph.nodes import Node, link, resolved, sources
 from cntk.graph.types import UNKNOWN_SHAPE, Type
 from cntk.graph.variables import Variable
 from reknit import ir
 from reknit.passes.loops import components
 
 _MOST_PASSES = 128
+#: How many of the model's inputs an error names.
+_MOST_INPUTS = 4
 
 
 def explained(error: Exception, node: Node) -> Exception:
     """An error of the same class that says where in the user's model it arose."""
     kind = RuntimeError if isinstance(error, RuntimeError) else ValueError
-    return kind(f"{node.label} of {', '.join(map(repr, node.inputs)) or 'no operands'}: {error}")
+    operands = [resolved(x) for x in node.inputs]
+    inputs = [x for x in ir.postorder(operands, sources) if x.is_input and x not in operands]
+    origin = f" (from the {' and the '.join(x.label for x in inputs[:_MOST_INPUTS])})" if inputs else ""
+    return kind(f"{node.label} of {', '.join(map(repr, operands)) or 'no operands'}{origin}: {error}")
 
 
 def learn(variable: Variable, new: Type) -> bool:

@@ -85,6 +85,8 @@ def finish(value: Function, bias: Variable | None, activation: Layer | None) -> 
     """Adds the bias and applies the activation, each if there is one."""
     if bias is not None:
         value = value + bias
+    if activation is not None and not callable(activation):
+        raise TypeError(f"an activation must be a function, such as C.relu, not {activation!r}")
     return value if activation is None or activation is identity else activation(value)
 
 

@@ -69,7 +69,7 @@ class Call:
 
     def __getstate__(self) -> dict[str, Any]:
         """Plans hold the addresses of this graph's parameters, so a copy compiles its own."""
-        return vars(self) | {"_feeder": None, "_plans": {}, "_edition": None}
+        return vars(self) | {"_feeder": None, "_plans": {}, "_edition": None, "_repeat": repeats.never}
 
     def run(self, data: Any, extra: Sequence[Any] = (), memory: Memory | None = None) -> list[Any]:
         """One answer for each request. `extra` holds the arguments for `Lowering.extra_input`."""

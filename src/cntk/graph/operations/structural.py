@@ -136,7 +136,7 @@ def _alias(cx: Context, node: Node, x: ir.Node) -> ir.Node:
 def _delayed_axes(node: Node) -> Axes:
     axes = node.inputs[0].dynamic_axes
     if axes != UNKNOWN_AXES and len(axes) != 2:
-        raise RuntimeError("only a sequence can be delayed")
+        raise RuntimeError("it needs a sequence, such as one computed from a sequence.input_variable")
     if node.attributes["offset"] < 1:
         raise ValueError("the time step must be at least 1")
     return axes

@@ -63,7 +63,7 @@ class Steps(NamedTuple):
 def spread(values: Sequence[T], window_rank: int, defaults: Sequence[T]) -> list[T]:
     """One entry per axis. `values` are for the last axes; the first repeats over the window, and then come defaults."""
     if not 0 < len(values) <= len(defaults):
-        raise ValueError(f"{tuple(values)} are not settings for at most {len(defaults)} axes")
+        raise ValueError(f"the operand has {len(defaults)} axes, but a setting of the window is {tuple(values)}")
     repeated = [values[0]] * (window_rank - len(values)) + list(values)
     return [*defaults[: len(defaults) - len(repeated)], *repeated]
 
