@@ -1,12 +1,11 @@
 /* legacy MODEL: uses all twelve calls of CNTKLibraryC.h. It also compiles as C++, against CNTK's own header. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <wchar.h>
 
 #include "CNTKLibraryC.h"
 
 static void check(CNTK_StatusCode code) {
-    if (code.value != CNTK_SUCCESS) exit(printf("%ls\n", code.description) > 0);
+    if (code.value != CNTK_SUCCESS) exit(printf("%s\n", code.description) > 0);
 }
 
 static size_t print_shape(CNTK_Shape shape) {
@@ -25,7 +24,7 @@ static void print_value(const CNTK_Value *value) {
 
 static void list(CNTK_Variable *variables, uint32_t count) {
     for (uint32_t i = 0; i < count; i++) {
-        printf("%ls", variables[i].name);
+        printf("%s", variables[i].name);
         print_shape(variables[i].shape);
         printf("\n");
     }
@@ -36,13 +35,12 @@ int main(int count, char **arguments) {
     CNTK_ModelHandle loaded, model;
     CNTK_Variable *inputs, *outputs;
     uint32_t device_count, input_count, output_count;
-    wchar_t path[1024];
-    if (count != 2 || mbstowcs(path, arguments[1], 1024) >= 1024) return 2;
+    if (count != 2) return 2;
     check(CNTK_AllDevices(&devices, &device_count));
     check(CNTK_DefaultDevice(&device));
     printf("%u device of kind %d\n", device_count, (int)devices[0].kind);
-    printf("errors %d %d\n", CNTK_LoadModel(NULL, &device, &loaded).value, CNTK_LoadModel(L"absent", &device, &loaded).value);
-    check(CNTK_LoadModel(path, &device, &loaded));
+    printf("errors %d %d\n", CNTK_LoadModel(NULL, &device, &loaded).value, CNTK_LoadModel("absent", &device, &loaded).value);
+    check(CNTK_LoadModel(arguments[1], &device, &loaded));
     check(CNTK_CloneModel(loaded, CNTK_ModelParameterShare, true, &model));
     CNTK_ReleaseModel(loaded);
     check(CNTK_GetModelArgumentsInfo(model, &inputs, &input_count));

@@ -30,13 +30,13 @@ LEGACY = """\
 errors -2 -3
 x 3 2
 sums 3 2
-last 1 1
+total 1 1
 shape 3 2 2 1: 1 2 3 4 5 6 8 10 12 14 16 18
-shape 1 1 1: 78
+shape 1 1 2 1: 21 78
 shape 3 2 2 1: 9 12 15 18 21 24 16 20 24 28 32 36
-shape 1 1 1: 156
+shape 1 1 2 1: 99 156
 shape 3 2 2 1: 1 2 3 4 5 6 8 10 12 14 16 18
-shape 1 1 1: 78
+shape 1 1 2 1: 21 78
 unknown input -3
 """
 
@@ -69,8 +69,7 @@ class Graph:
 def test_callers_of_cntks_own_c_library_relink(folder, tmp_path):
     x = C.sequence.input_variable((2, 3), name="x")
     sums = C.layers.Recurrence(C.plus)(x)
-    last = C.reduce_sum(C.sequence.last(sums), [0, 1], name="last")
-    C.combine(C.alias(sums, "sums"), last).save(tmp_path / "sums.model")
+    C.combine(C.alias(sums, "sums"), C.alias(C.reduce_sum(sums, [0, 1]), "total")).save(tmp_path / "sums.model")
     assert run(link_libcntk("legacy.c", folder), "sums.model", cwd=tmp_path) == LEGACY
 
 

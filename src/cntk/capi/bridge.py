@@ -56,8 +56,8 @@ class Bridge:
 
     def text(self, pointer: Any) -> str:
         """A null pointer is an empty text."""
-        text: str | bytes = self.ffi.string(pointer) if pointer else ""
-        return text if isinstance(text, str) else text.decode(errors="surrogateescape")
+        text: bytes = self.ffi.string(pointer) if pointer else b""
+        return text.decode(errors="surrogateescape")
 
     def _key(self, handle: Any) -> int:
         return int(self.ffi.cast("uintptr_t", handle))

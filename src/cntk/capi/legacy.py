@@ -45,7 +45,7 @@ class _Functions:
     def list_variables(self, handle: Any, outputs: bool, variables: Any, count: Any) -> None:
         function = self.bridge.held(handle, _Model).function
         listed = function.outputs if outputs else function.arguments
-        records = [(self._copy("wchar_t", self.ffi.new("wchar_t[]", x.name)), self._shape(x.shape)) for x in listed]
+        records = [(self._copy("char", self.ffi.new("char[]", x.name.encode())), self._shape(x.shape)) for x in listed]
         variables[0], count[0] = self._copy("CNTK_Variable", self.ffi.new("CNTK_Variable[]", records)), len(records)
 
     def evaluate_sequence(

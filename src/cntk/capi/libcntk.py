@@ -18,7 +18,7 @@ from reknit.extras import needing
 _DECLARATIONS = """
 typedef struct cntk_model cntk_model;
 typedef struct { uint32_t *value; uint32_t size; } CNTK_Shape;
-typedef struct { wchar_t *name; CNTK_Shape shape; } CNTK_Variable;
+typedef struct { char *name; CNTK_Shape shape; } CNTK_Variable;
 typedef struct { CNTK_Shape shape; float *data; } CNTK_Value;
 enum { CNTK_OK, CNTK_BAD_ARGUMENT, CNTK_BAD_FILE, CNTK_NO_MEMORY, ... };
 void *calloc(size_t, size_t);

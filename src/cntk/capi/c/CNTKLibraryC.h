@@ -1,11 +1,10 @@
 /* The evaluation calls of CNTK 2.7's C library, with its types and layout, so that a program built for it relinks.
- * New programs should use cntk.h. Shapes here list the fastest axis first: the reverse of Python's. */
+ * New programs should use cntk.h. Shapes here list the fastest axis first: the reverse of Python's. Text is UTF-8. */
 #ifndef CNTK_LIBRARY_C_H
 #define CNTK_LIBRARY_C_H
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <wchar.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -20,11 +19,11 @@ extern "C" {
 #define CNTK_STATUSCODE_DescriptionSize 4096u
 
 typedef void *CNTK_ModelHandle;
-typedef struct CNTK_StatusCode { int32_t value; wchar_t description[CNTK_STATUSCODE_DescriptionSize]; } CNTK_StatusCode;
+typedef struct CNTK_StatusCode { int32_t value; char description[CNTK_STATUSCODE_DescriptionSize]; } CNTK_StatusCode;
 typedef enum CNTK_DeviceKind { CNTK_DeviceKind_CPU, CNTK_DeviceKind_GPU } CNTK_DeviceKind;
 typedef struct CNTK_DeviceDescriptor { CNTK_DeviceKind kind; uint32_t id; } CNTK_DeviceDescriptor;
 typedef struct CNTK_Shape { uint32_t *value; uint32_t size; } CNTK_Shape;
-typedef struct CNTK_Variable { wchar_t *name; CNTK_Shape shape; } CNTK_Variable;
+typedef struct CNTK_Variable { char *name; CNTK_Shape shape; } CNTK_Variable;
 typedef struct CNTK_Value { CNTK_Shape shape; float *data; } CNTK_Value;
 typedef enum CNTK_ParameterCloningMethod {
     CNTK_ModelParameterShare,
@@ -37,7 +36,7 @@ CNTK_StatusCode CNTK_AllDevices(CNTK_DeviceDescriptor **devices, uint32_t *size)
 CNTK_StatusCode CNTK_DefaultDevice(CNTK_DeviceDescriptor *device);
 
 /* `device` may be NULL. `flattened` is a hint, since blocks cost nothing at run time. */
-CNTK_StatusCode CNTK_LoadModel(const wchar_t *path, const CNTK_DeviceDescriptor *device, CNTK_ModelHandle *model);
+CNTK_StatusCode CNTK_LoadModel(const char *path, const CNTK_DeviceDescriptor *device, CNTK_ModelHandle *model);
 CNTK_StatusCode CNTK_CloneModel(CNTK_ModelHandle model, CNTK_ParameterCloningMethod method, bool flattened,
                                 CNTK_ModelHandle *cloned);
 void CNTK_ReleaseModel(CNTK_ModelHandle model);

@@ -80,11 +80,7 @@ cntk_status cntk_graph_compile(cntk_graph *graph, const int32_t *outputs, int32_
 
 static CNTK_StatusCode status_code(int32_t value, const char *message) {
     CNTK_StatusCode code = {value, {0}};
-    wchar_t *out = code.description;
-    for (const unsigned char *in = (const unsigned char *)message; value && *in; in++) { /* UTF-8 */
-        if ((*in & 0xC0) == 0x80) out[-1] = out[-1] << 6 | (*in & 0x3F);
-        else *out++ = *in & (*in < 0x80 ? 0x7F : *in < 0xE0 ? 0x1F : *in < 0xF0 ? 0x0F : 0x07);
-    }
+    if (value) snprintf(code.description, sizeof code.description, "%s", message);
     return code;
 }
 
@@ -106,7 +102,7 @@ CNTK_StatusCode CNTK_AllDevices(CNTK_DeviceDescriptor **devices, uint32_t *size)
     return CNTK_DefaultDevice(*devices);
 }
 
-CNTK_StatusCode CNTK_LoadModel(const wchar_t *path, const CNTK_DeviceDescriptor *device, CNTK_ModelHandle *model) {
+CNTK_StatusCode CNTK_LoadModel(const char *path, const CNTK_DeviceDescriptor *device, CNTK_ModelHandle *model) {
     POINTER(model);
     *model = NULL;
     POINTER(path);

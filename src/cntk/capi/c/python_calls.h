@@ -10,7 +10,7 @@ static int python_graph_replace(void *graph, int32_t placeholder, int32_t node);
 static int python_graph_compile(void *graph, const int32_t *outputs, int32_t count, int32_t loss, const char *learner,
                                 cntk_model **model);
 
-static int python_load_function(const wchar_t *path, void **function);
+static int python_load_function(const char *path, void **function);
 static int python_clone_function(void *function, int method, void **cloned);
 static int python_list_variables(void *function, bool outputs, CNTK_Variable **variables, uint32_t *count);
 static int python_evaluate_sequence(void *function, const CNTK_Variable *inputs, const CNTK_Value *values,
