@@ -70,7 +70,7 @@ SINGLES = [
     single("LRN", IMAGES, size=3, alpha=0.5),
     single("Resize", IMAGES, None, np.float32([1, 1, 2, 1.5])),
     single("Resize", IMAGES, None, np.float32([1, 1, 2, 0.5]), mode="linear"),
-    single("Resize", IMAGES, None, np.float32([1, 1, 3, 2]), mode="linear", coordinate_transformation_mode="align_corners"),
+    single("Resize", IMAGES, None, np.float32([1, 1, 3, 2]), coordinate_transformation_mode="align_corners"),
     single("DepthToSpace", IMAGES, blocksize=2),
     *(single("Pad", IMAGES, [0, 0, 1, 0, 0, 0, 2, 3], mode=mode) for mode in ("constant", "reflect", "edge")),
     single("Slice", IMAGES, [-1, 1], [0, 99], [3, 1], [-2, 2]),

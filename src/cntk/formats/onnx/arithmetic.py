@@ -17,9 +17,11 @@ from cntk.formats.onnx.table import OPERATORS, element_type, operator, require
 from cntk.formats.onnx.tensors import BATCH, TIME, Tensor, Value, larger, quotient, smaller, static_dims, widened
 from cntk.formats.v1.table import op
 from cntk.graph import Axis, Variable
+from cntk.graph.operations.products import NO_INFERRED_RANK
 from reknit import ir
 
 _times = functools.partial(op, "ElementTimes")
+_product = functools.partial(op, "Times", outputRank=1, inferInputRankToMap=NO_INFERRED_RANK)
 
 
 def _truncated(x: Variable) -> Variable:
@@ -70,9 +72,7 @@ _RENAMED = {
     "GreaterOrEqual": "GreaterEqual", "LessOrEqual": "LessEqual", "And": "ElementTimes", "Xor": "NotEqual",
     "Where": "Select",
 }  # fmt: skip
-_FORMULAS: dict[str, Callable[..., Variable]] = {
-    **{name: _without_attributes(name) for name in _SAME.split()},
-    **{name: _without_attributes(ours) for name, ours in _RENAMED.items()},
+_FORMULAS: dict[str, Any] = {
     "Ceil": lambda x: op("Negate", op("Floor", op("Negate", x))),
     "Elu": _elu,
     "Erf": _erf,
@@ -92,6 +92,7 @@ _FORMULAS: dict[str, Callable[..., Variable]] = {
     "Softsign": lambda x: quotient(x, op("Plus", op("Abs", x), 1)),
     "Sum": lambda *xs: functools.reduce(functools.partial(op, "Plus"), xs),
 }
+_FORMULAS.update({name: _without_attributes(_RENAMED.get(name, name)) for name in (*_SAME.split(), *_RENAMED)})
 
 
 def _elementwise(name: str, cx: Context, *operands: Value, **attributes: Any) -> Tensor:
@@ -251,7 +252,7 @@ def matmul(cx: Context, a: Value, b: Value) -> Tensor:
     a, b = cx.static(a, [-1]), cx.static(b, [-2, -1])
     if b.rank == 2 and not b.depth:
         a, b = tensors.of_one_type([a, b])
-        return a.with_axis(op("Times", a.variable, b.variable, outputRank=1), a.rank - 1, b.shape[1])
+        return a.with_axis(_product(a.variable, b.variable), a.rank - 1, b.shape[1])
     if a.rank == 1:
         product = matmul(cx, widened(a, 0), b)
         return cx.reshape(product, (*product.shape[:-2], product.shape[-1]))
@@ -260,7 +261,7 @@ def matmul(cx: Context, a: Value, b: Value) -> Tensor:
         return reduce(cx, "Sum", cx.apply("ElementTimes", a, b), [-2], 0)
     left, right = within(a, axes), tensors.reshaped(b.variable, static_dims(b.axes), b.shape[-2:])
     left = tensors.resized(left, len(left.shape) - 1, len(left.shape), [])
-    return Tensor(op("Times", left, right, outputRank=1), (*axes[:-2], axes[-1]), a.integer)
+    return Tensor(_product(left, right), (*axes[:-2], axes[-1]), a.integer)
 
 
 @operator("Gemm")

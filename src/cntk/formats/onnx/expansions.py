@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from cntk.formats.onnx import channels
 from cntk.graph.operations.indexing import Largest
 from reknit import ir
@@ -65,7 +67,7 @@ def _result(node: Node, call: Node) -> Node | None:
     return Node("largest", call.args, node.type) if isinstance(call.attrs["function"], Largest) else None
 
 
-_EXPANSIONS = {
+_EXPANSIONS: dict[str, Callable[..., Node | None]] = {
     "result": _result,
     "expm1": lambda node, x: ir.elementwise("exp", x) - 1,
     "log1p": _log1p,

@@ -69,7 +69,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "Mul": np.multiply,
     "Neg": np.negative,
     "ReduceProd": lambda x, axes=None, keepdims=1: None if x.ndim > 1 else np.prod(x, keepdims=bool(keepdims)),
-    "Reshape": lambda x, shape, allowzero=0: x.reshape(new_shape(x.shape, shape.tolist(), allowzero)),  # type: ignore[arg-type]
+    "Reshape": lambda x, shape, allowzero=0: x.reshape(new_shape(x.shape, shape.tolist(), allowzero)),
     "Slice": _slice,
     "Squeeze": lambda x, axes=None: np.squeeze(x, None if axes is None else tuple(axes)),
     "Sub": np.subtract,

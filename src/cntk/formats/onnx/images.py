@@ -198,7 +198,7 @@ def _local_response(
     cx: Context, x: Value, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
 ) -> Tensor:
     squares = tensors.widened(cx.apply("ElementTimes", x, x), 1)
-    window = {"kernel_shape": [size] + [1] * (squares.rank - 3), "auto_pad": "SAME_UPPER"}
+    window: dict[str, Any] = {"kernel_shape": [size] + [1] * (squares.rank - 3), "auto_pad": "SAME_UPPER"}
     means = moves.squeeze(cx, _pool(AVERAGE, cx, squares, count_include_pad=1, **window), [1])
     base = cx.apply("Plus", cx.apply("ElementTimes", means, alpha), bias)
     return cx.apply("ElementTimes", x, cx.apply("Pow", base, -beta))

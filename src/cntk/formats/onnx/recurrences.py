@@ -135,7 +135,8 @@ def _step(cx: Context, cell: Callable[..., list[Tensor]], count: int, values: li
     new = cell(x, *old)
     if not running:
         return [*new, new[0]]
-    return [cx.apply("Select", running[0], *pair) for pair in (*zip(new, old), (new[0], 0))]
+    select = functools.partial(cx.apply, "Select", running[0])
+    return [*map(select, new, old), select(new[0], 0)]
 
 
 def _layer(
