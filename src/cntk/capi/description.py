@@ -26,7 +26,7 @@ NONE = -1
 
 class ArrayPlan(NamedTuple):
     width: int  # the bytes of a number
-    count: int = NONE  # unless it varies
+    length: int = NONE  # unless it varies
     initial: bytes = b""  # or else zeros, or what the file has
 
 
@@ -143,7 +143,7 @@ class _Planner:
         ]
 
         file = b"".join(dictionary.encode(document.model).chunks)
-        sizes = [self.arrays[number].width * self.arrays[number].count for number in learner_arrays]
+        sizes = [self.arrays[number].width * self.arrays[number].length for number in learner_arrays]
         kind = zlib.crc32(repr(([type(getattr(x, "_rule", x)).__name__ for x in recipe.learners], sizes)).encode())
         if len(file) + sum(sizes) > dictionary.MOST_MESSAGE_BYTES:
             raise ValueError("the weights and the learner's state exceed 2 GB, which is the most that C can save")

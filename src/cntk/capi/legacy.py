@@ -73,7 +73,7 @@ class _Functions:
             buffer = self._numbers(results[i][0])
             if buffer.size != array.size:
                 raise ValueError(f"the {x.label} has {array.size} numbers, but its buffer has {buffer.size}")
-            buffer.flat = array.flat
+            buffer[...] = array.reshape(buffer.shape)
 
     def _named(self, given: Any, variables: Sequence[Variable], role: str) -> Variable:
         name = self.bridge.text(given.name)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from cntk import graph, runtime
 from cntk.capi.recipes import Recipe
 from cntk.eval.criteria import Criterion
-from cntk.graph import Stored, Variable, edits
+from cntk.graph import Parameter, Variable, edits
 from cntk.learners.base import scalar_storage
 from cntk.learners.pipeline import TOUCHED
 from cntk.runtime.calls import inputs_of
@@ -46,11 +46,11 @@ class Programs:
             if min(x.shape, default=1) < 1:
                 raise ValueError(f"the {x.label} needs a fixed shape for use from C, but has {x.shape}")
         everything = graph.leaves(graph.Combine([*recipe.network.root.outputs, *roots]))
-        self.parameters = [x for x in everything if isinstance(x, Stored) and x.is_parameter]
+        self.parameters = [x for x in everything if isinstance(x, Parameter)]
         learning = {x for learner in recipe.learners for x in learner.parameters}
         #: Where `backward` leaves its results.
         self.gradients = {x: ir.Storage(x.shape, x.storage.dtype) for x in self.parameters if x in learning}
-        self.touched: dict[Stored, ir.Storage] = {}
+        self.touched: dict[Parameter, ir.Storage] = {}
         self.samples = scalar_storage()
         self.cannot_carry = ""
         self.sources: dict[str, Source] = {}
@@ -107,7 +107,7 @@ class Programs:
         loss, *metrics = self.criteria
         criteria = [Criterion.of_loss(loss), *map(Criterion.of_metric, metrics)]
         totals = [(scalar_storage(), scalar_storage()) for _ in criteria]
-        learned = [x.as_parameter() for x in self.gradients]
+        learned = list(self.gradients)
         step = Step(criteria, totals, self.recipe.learners) if fused else Step(criteria, totals, [], [], learned)
         gradients = step.build(cx)
         sums, counts = ([cx.updates.pop(storage) for storage in column] for column in zip(*totals))

@@ -20,11 +20,13 @@ from cntk.script.building import has_builder
 from cntk.script.config import Config
 from cntk.script.network import Network
 from cntk.train import Trainer
+from cntk.train.distributed import DistributedLearner
 
 #: A node or its name; for a loss, also a call such as `squared_error` or `cross_entropy_with_softmax(sparse=True)`.
 Choice: TypeAlias = Operand | str
+_AnyLearner: TypeAlias = Learner | UserLearner | DistributedLearner
 #: Learners, or a call such as `sgd(lr=0.1)`, which then gets all parameters of the loss.
-Learners: TypeAlias = Learner | UserLearner | Sequence[Learner | UserLearner] | str
+Learners: TypeAlias = _AnyLearner | Sequence[_AnyLearner] | str
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,8 @@ static cntk_status furnish(cntk_model *model, int32_t threads) {
     if (!x) return no_memory();
     EACH(model, array_plan, plan, model->plan->arrays) {
         x->width = plan->width;
-        x->given = plan->count != NONE;
-        TRY(resize(model, x, x->given ? plan->count : 0));
+        x->given = plan->length != NONE;
+        TRY(resize(model, x, x->given ? plan->length : 0));
         memcpy(x++->data, ITEMS(model, char, plan->initial), (size_t)plan->initial.count);
     }
     for (int i = 0; i < model->programs.count; i++) {

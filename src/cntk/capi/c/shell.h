@@ -22,7 +22,7 @@ typedef struct { int64_t offset, count; } span;
 #define EACH(model, type, x, list) \
     for (const type *x = ITEMS(model, type, list), *x##_end = x + (list).count; x < x##_end; x++)
 
-typedef struct { int64_t width, count; span initial; } array_plan;
+typedef struct { int64_t width, length; span initial; } array_plan;
 typedef struct { span name, shape; int64_t size, dynamic_axes, is_sparse, array, lengths; } tensor_plan;
 typedef struct { int64_t array, word, rank; } binding;
 typedef struct { int64_t words; span inputs, storages, arguments, results, messages; int64_t stream, state_size; } program_plan;
