@@ -85,6 +85,7 @@ class Source:
         return Record(**{stream.name: stream for stream in self.stream_infos()})
 
     def stream_info(self, name: str) -> StreamInformation:
+        """The stream of that name."""
         for stream in self.stream_infos():
             if stream.name == name:
                 return stream

@@ -32,6 +32,7 @@ class UserMinibatchSource(Source):
         return {}
 
     def restore_from_checkpoint(self, state: Mapping[str, Any]) -> None:
+        """Returns to a state from `get_checkpoint_state`."""
         if state:
             raise NotImplementedError(f"{type(self).__name__} saves a state, so must define restore_from_checkpoint()")
 
@@ -50,9 +51,11 @@ class UserDeserializer:
         pass
 
     def stream_infos(self) -> Sequence[StreamInformation]:
+        """The streams that each chunk holds."""
         raise NotImplementedError(f"{type(self).__name__} must define stream_infos()")
 
     def num_chunks(self) -> int:
+        """How many chunks `get_chunk` can give. Their ids count from 0."""
         raise NotImplementedError(f"{type(self).__name__} must define num_chunks()")
 
     def get_chunk(self, chunk_id: int) -> Mapping[str, Any]:
