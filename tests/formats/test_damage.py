@@ -1,5 +1,6 @@
 """Files that are cut short, corrupt or of another kind."""
 
+import importlib
 import pickle
 import struct
 import tracemalloc
@@ -25,6 +26,7 @@ SAMPLES = [
 def frugal():
     """Fails a test that allocates much."""
     load(document())  # imports protobuf
+    importlib.import_module("cntk.formats.onnx")
     tracemalloc.start()
     yield
     peak = tracemalloc.get_traced_memory()[1]

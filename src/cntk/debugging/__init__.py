@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
-from cntk import cntk_py
 from cntk.debugging.checks import set_checked_mode, set_computation_network_trace_level, set_node_timing
 from cntk.debugging.debug import DEBUG_USAGE, debug_model
 from cntk.debugging.profiler import disable_profiler, enable_profiler, start_profiler, stop_profiler
 from cntk.functions import Function
+from cntk.graph import seeds
 from cntk.logging import depth_first_search
 from cntk.variables import Variable
 
@@ -31,7 +31,7 @@ __all__ = [
 
 def force_deterministic(seed: int) -> None:
     """Gives `seed` to all that is random and has no seed of its own. All else is always deterministic."""
-    cntk_py.set_fixed_random_seed(seed)
+    seeds.reset(seed, fixed=True)
 
 
 def dump_signature(root: Function, tag: str | None = None) -> None:
