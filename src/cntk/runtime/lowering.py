@@ -83,7 +83,8 @@ class Lowering:
             sequences = self._layouts[axes] = ir.Layout(batch)
             self.inputs.append(sequences)
         if form.is_sparse:
-            node = ir.sparse_input(dtype, math.prod(form.shape), self._layouts[axes], f"the {variable.label}")
+            name = f"the {variable.label}"
+            node = ir.sparse_input(dtype, math.prod(form.shape), self._layouts[axes], name, variable.is_sparse)
         else:
             node = ir.dense_input(ir.Type(dtype, form.shape, self._layouts[axes]))
         self.inputs.append(node)

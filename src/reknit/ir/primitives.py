@@ -37,9 +37,12 @@ def dense_input(type: Type) -> Node:
     return Node("input", (), type)
 
 
-def sparse_input(dtype: DType, width: int, layout: Layout | None, name: str) -> Node:
-    """An input of shape (width,) that is fed as `Csr`. It acts like a dense one; errors about it give its `name`."""
-    return Node("sparse_input", (), Type(dtype, (width,), layout), name=name)
+def sparse_input(dtype: DType, width: int, layout: Layout | None, name: str, sparse: bool = True) -> Node:
+    """An input of shape (width,) that is fed as `Csr`. Errors about it give its `name`.
+
+    It acts like a dense one, except that `sparse` counts for `touched_rows`.
+    """
+    return Node("sparse_input", (), Type(dtype, (width,), layout), name=name, sparse=sparse)
 
 
 def read(storage: Storage) -> Node:

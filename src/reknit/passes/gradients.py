@@ -217,7 +217,7 @@ def touched_rows(gradient: Node) -> Node | None:
         if term.op != "dot" or term.args[0].op != "transpose":
             return None
         matrix = term.args[0].args[0]
-        if plain(matrix).op != "sparse_input" and not plain(matrix).attrs.get("sparse"):
+        if not plain(matrix).attrs.get("sparse"):
             return None
         leading = [n for n in range(len(gradient.shape) + 1) if ir.product(gradient.shape[:n]) == matrix.shape[1]]
         if not leading:

@@ -137,6 +137,8 @@ def _row_updates(program: ir.Program) -> ir.Program:
     rows = functools.cache(_Rows)
     updates = dict(program.updates)
     for storage, update in program.updates.items():
+        if update.op == "sub" and update.args[0].attrs.get("storage") is storage:
+            updates[storage] = _plain_step(update, update.args[0]) or update
         if update.op != "select" or update.args[2].attrs.get("storage") is not storage:
             continue
         mask, new, old = update.args
