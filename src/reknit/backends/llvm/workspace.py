@@ -86,7 +86,8 @@ class Workspace:
             x: self.words(len(ARRAY) * (3 if isinstance(x, Node) and x.op == "sparse_input" else 1))
             for x in program.inputs
         }
-        self._pool(()).bytes[HEADER.index["scratch"]] = threads.SCRATCH_BYTES + products.HALVES_BYTES
+        if any(node.op == "product" for node in nodes):
+            self._pool(()).bytes[HEADER.index["scratch"]] = threads.SCRATCH_BYTES + products.HALVES_BYTES
         for node in nodes:
             if node.op == "input":
                 self.buffers[node] = Buffer(node.type, Order.USER, self.arguments[node])

@@ -90,7 +90,7 @@ def _even(total: Value, most: Value, unit: int = 1) -> Value:
 class _Library:
     def __init__(self, module: Module, geometry: Geometry) -> None:
         self.module, self.geometry, self.type = module, geometry, geometry.type
-        widths = range(2 * geometry.vectors + 1)
+        widths = range(4 * geometry.vectors + 1)
         heights = [geometry.rows(width) if width else 0 for width in widths]
         smallest = tiles.tile(module, geometry, 1, 1)
         grid = [
@@ -137,8 +137,10 @@ class _Library:
         column, offset = f.var(0), f.var(origin)
         for _ in f.while_(lambda: column.value < columns):
             left = (columns - column.value) // g.lanes
-            wide = (height <= g.rows(2 * g.vectors)) & (left >= 2 * g.vectors)
-            width = wide.select(2 * g.vectors, minimum(left, g.vectors))
+            width, panels = minimum(left, g.vectors), f.const(1)
+            for count in (2, 4):
+                wide = (height <= g.rows(count * g.vectors)) & (left >= count * g.vectors)
+                width, panels = wide.select(count * g.vectors, width), wide.select(count, panels)
             most, row = f.data(self.heights)[width], f.var(0)
             for _ in f.forever():
                 rest = height - row.value
@@ -151,7 +153,7 @@ class _Library:
                 )
                 row.value += take
             column.value += width * g.lanes
-            offset.value += gap << wide.to(I64)
+            offset.value += gap * panels
         return self.module.define(f, "strip")
 
     def block(self) -> Symbol:

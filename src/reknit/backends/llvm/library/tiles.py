@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from reknit.codegen.module import Function, Module, Symbol
 from reknit.codegen.target import Target
-from reknit.codegen.values import BOOL, I64, PTR, VOID, Ty, Value, maximum, minimum
+from reknit.codegen.values import BOOL, I64, PTR, VOID, Ty, Value, ceil_div, maximum, minimum
 from reknit.codegen.vectors import Chunk, chunks, nonzero_positions, transposed, unzip
 
 #: The most terms that one call of a tile sums.
@@ -42,9 +42,9 @@ class Geometry:
         return self.vectors * self.lanes
 
     def rows(self, vectors: int) -> int:
-        """The tallest tile of this width. One or two rows need two panels to keep the multipliers busy."""
+        """The tallest tile of this width. One or two rows need several panels to keep the multipliers busy."""
         if vectors > self.vectors:
-            return 2 if vectors == 2 * self.vectors else 0
+            return {2 * self.vectors: 2, 4 * self.vectors: 1}.get(vectors, 0)
         return min(MOST_ROWS, (self.target.registers - vectors - 2) // vectors)
 
 
@@ -60,7 +60,10 @@ def tile(module: Module, geometry: Geometry, rows: int, vectors: int) -> Symbol:
             sums[i, j].value = (c + stride * i + j * lanes).load(lanes)
     starts = [row_table[i].to(PTR) for i in range(rows)]
     for k in f.range(0, terms):
-        panels = [(depth[k + DEPTH].to(PTR) + origin + gap * n).to(type.pointer) for n in range(2)]
+        panels = [
+            (depth[k + DEPTH].to(PTR) + origin + gap * n).to(type.pointer)
+            for n in range(ceil_div(vectors, geometry.vectors))
+        ]
         right = [(panels[j // geometry.vectors] + j % geometry.vectors * lanes).load(lanes) for j in range(vectors)]
         offset = depth[k]
         for i, start in enumerate(starts):
