@@ -63,7 +63,17 @@ def best_trial(options, library, group, name):
     """Reknit keeps its defaults, and a peer gets the best of its variants and thread counts. None if none ran."""
     threads = [None] if library == "reknit" else sorted({machine.usable_cores(), 1}, reverse=True)
     trials = ask(options, library, "time", group, name, threads, options.seconds)
-    return min(trials, key=lambda trial: trial.get("seconds", np.inf), default=None)
+    return fastest(trials)
+
+
+def fastest(trials):
+    return min(filter(None, trials), key=lambda trial: trial.get("seconds", np.inf), default=None)
+
+
+def best_trials(options, group, name):
+    """The libraries take turns, so that a slow spell of the machine does not fall on one alone."""
+    rounds = [[best_trial(options, x, group, name) for x in options.libraries] for _ in range(options.rounds)]
+    return dict(zip(options.libraries, map(fastest, zip(*rounds))))
 
 
 def least_seconds(kind, sizes):
@@ -91,7 +101,7 @@ def print_row(*cells):
 
 def report(options, group, name):
     """Prints a workload's row. Returns whether Reknit, if it was chosen, ran and agreed with its reference."""
-    trials = {library: best_trial(options, library, group, name) for library in options.libraries}
+    trials = best_trials(options, group, name)
     times = {library: trial["seconds"] for library, trial in trials.items() if trial and "seconds" in trial}
     ours, verdict, difference = times.pop("reknit", None), ["-"] * 3, 0
     if ours:
@@ -113,6 +123,7 @@ def parse_options():
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, help="default: all, but CNTK only with --cntk")
     parser.add_argument("--cntk", metavar="PYTHON", help="the Python that has the real CNTK")
     parser.add_argument("--seconds", type=float, default=0.4, help="how long to time each trial")
+    parser.add_argument("--rounds", type=int, default=1, help="how often to time each library; its best counts")
     parser.add_argument("--no-check", dest="check", action="store_false", help="skip the check of Reknit's results")
     parser.add_argument("--verbose", action="store_true", help="print every trial")
     options = parser.parse_args()
