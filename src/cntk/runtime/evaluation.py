@@ -126,7 +126,8 @@ class Runner:
         versions = {x: x.version for x in stored if not overwritten or x.literal or x.storage not in overwritten}
         tape = Tape()
         results = iter(plan.run(arguments, self._memory, tape))
-        batches, deferred, products = (dict(zip(keys, results)) for keys in (fetched, assigned, costly))
+        batches, deferred = dict(zip(fetched, results)), dict(zip(assigned, results))
+        products = dict(zip(costly, results))
         kept = {x: batches[x] for x in roots}
         state = BackPropState(
             call, plan, arguments, overwritten, versions, edits.meaning, tape, kept, products, deferred
