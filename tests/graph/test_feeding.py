@@ -204,3 +204,17 @@ def test_numpy_takes_unequal_sequences_as_objects():
 def test_an_array_of_objects_feeds_if_they_are_numbers():
     f = C.sequence.input_variable(2) * 2
     assert f.eval(np.array([[1, 2.5], [True, 2**70]], object))[0].tolist() == [[2, 5], [2, 2.0**71]]
+
+
+@pytest.mark.parametrize("learner", [lambda p: C.momentum_sgd(p, 0.1, 0.9), lambda p: C.adagrad(p, 0.1)])
+def test_the_storage_of_data_does_not_change_training(learner):
+    """As in CNTK, only an input that is declared sparse leaves unused rows still."""
+
+    def trained(store):
+        x, w = C.input_variable(3), C.parameter((3, 1), init=1)
+        trainer = C.Trainer(None, C.square(C.times(x, w)), learner([w]))
+        for row in np.eye(3):
+            trainer.train_minibatch({x: store(row[None])})
+        return w.value
+
+    np.testing.assert_allclose(trained(sp.csr_matrix), trained(np.array), rtol=1e-6)
