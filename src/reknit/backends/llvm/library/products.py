@@ -7,6 +7,7 @@ depends only on the sizes, not on the number of threads.
 from __future__ import annotations
 
 import enum
+import itertools
 from typing import Any
 
 from reknit.backends.llvm.library import tiles
@@ -90,15 +91,11 @@ def _even(total: Value, most: Value, unit: int = 1) -> Value:
 class _Library:
     def __init__(self, module: Module, geometry: Geometry) -> None:
         self.module, self.geometry, self.type = module, geometry, geometry.type
-        widths = range(4 * geometry.vectors + 1)
-        heights = [geometry.rows(width) if width else 0 for width in widths]
-        smallest = tiles.tile(module, geometry, 1, 1)
-        grid = [
-            tiles.tile(module, geometry, rows, width) if rows <= heights[width] else smallest
-            for width in widths
-            for rows in range(1, MOST_ROWS + 1)
-        ]
-        self.tiles, self.heights = module.table("tiles", PTR, grid), module.table("heights", I64, heights)
+        heights = {width: geometry.rows(width) for width in range(1, 4 * geometry.vectors + 1)}
+        shapes = [(rows + 1, width) for width, height in heights.items() for rows in range(height)]
+        self.tiles = module.table("tiles", PTR, [tiles.tile(module, geometry, *shape) for shape in shapes])
+        #: For each width, where its tiles end in that table.
+        self.ends = module.table("ends", I64, list(itertools.accumulate(heights.values(), initial=0)))
         self.inner = tiles.inner_products(module, geometry)
         self.packers = tiles.pack_rows(module, geometry), tiles.pack_columns(module, geometry)
 
@@ -137,16 +134,15 @@ class _Library:
         column, offset = f.var(0), f.var(origin)
         for _ in f.while_(lambda: column.value < columns):
             left = (columns - column.value) // g.lanes
-            width, panels = minimum(left, g.vectors), f.const(1)
-            for count in (2, 4):
-                wide = (height <= g.rows(count * g.vectors)) & (left >= count * g.vectors)
-                width, panels = wide.select(count * g.vectors, width), wide.select(count, panels)
-            most, row = f.data(self.heights)[width], f.var(0)
+            panels = height.eq(1).select(4, (height.eq(2) & (left >= 2 * g.vectors)).select(2, 1))
+            width = minimum(left, panels * g.vectors)
+            first, row = f.data(self.ends)[width - 1], f.var(0)
+            most = f.data(self.ends)[width] - first
             for _ in f.forever():
                 rest = height - row.value
                 f.break_if(rest <= 0)
                 take = (rest <= most).select(rest, minimum(most, (rest + 1) >> 1))
-                tile = f.data(self.tiles)[width * MOST_ROWS + take - 1]
+                tile = f.data(self.tiles)[first + take - 1]
                 place = c + row.value * columns + column.value
                 f.call_pointer(
                     tile, VOID, rows + 8 * row.value, depth, terms, offset.value, gap, place, columns, add.ne(0)

@@ -6,6 +6,8 @@ the right one starts at `depth[DEPTH + k]`. So windows, transposes, shifts and t
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from reknit.codegen.module import Function, Module, Symbol
@@ -44,7 +46,7 @@ class Geometry:
     def rows(self, vectors: int) -> int:
         """The tallest tile of this width. One or two rows need several panels to keep the multipliers busy."""
         if vectors > self.vectors:
-            return {2 * self.vectors: 2, 4 * self.vectors: 1}.get(vectors, 0)
+            return 2 if vectors == 2 * self.vectors else 1
         return min(MOST_ROWS, (self.target.registers - vectors - 2) // vectors)
 
 
@@ -55,9 +57,14 @@ def tile(module: Module, geometry: Geometry, rows: int, vectors: int) -> Symbol:
     row_table, depth, terms, origin, gap, c, stride, add = f.args
     places = [(i, j) for i in range(rows) for j in range(vectors)]
     sums = {place: f.var(f.const(0, type.vector(lanes))) for place in places}
+
+    def results() -> Iterator[tuple[Value, Value]]:
+        lines = list(itertools.accumulate([stride] * (rows - 1), initial=c))
+        return ((lines[i] + j * lanes, sums[i, j]) for i, j in places)
+
     with f.when(add):
-        for i, j in places:
-            sums[i, j].value = (c + stride * i + j * lanes).load(lanes)
+        for place, total in results():
+            total.value = place.load(lanes)
     starts = [row_table[i].to(PTR) for i in range(rows)]
     for k in f.range(0, terms):
         panels = [
@@ -70,8 +77,8 @@ def tile(module: Module, geometry: Geometry, rows: int, vectors: int) -> Symbol:
             left = (start + offset).to(type.pointer).load().splat(lanes)
             for j in range(vectors):
                 sums[i, j].value = left.math("fmuladd", right[j], sums[i, j].value)
-    for i, j in places:
-        (c + stride * i + j * lanes).store(sums[i, j].value)
+    for place, total in results():
+        place.store(total.value)
     return module.define(f, f"tile{rows}x{vectors}")
 
 
