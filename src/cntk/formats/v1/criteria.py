@@ -3,11 +3,29 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from cntk.formats.v1.table import NODES, Attrs, flat, node, op
+from cntk.formats.v1.table import NODES, Attrs, flat, node, op, reshaped
 from cntk.graph import Axis, Constant, Variable
+
+#: These pair the elements of their first two inputs in the order of memory, and do not broadcast.
+PAIRING = ("ClassificationError", "CrossEntropy", "CrossEntropyWithSoftmax", "Logistic", "SquareError")
+
+
+def paired(inputs: Sequence[Variable]) -> Sequence[Variable]:
+    """The inputs with the first two in one shape, so that scores of [1 x 1 x 10] meet labels of [10]."""
+    a, b, *rest = inputs
+    if min(a.shape + b.shape, default=1) < 1:  # a size is still to be inferred
+        return inputs
+    if math.prod(a.shape) != math.prod(b.shape):
+        if any(math.prod(x.shape) == 1 and not x.dynamic_axes for x in (a, b)):  # a plain number
+            return inputs
+        raise ValueError("its inputs must have the same number of elements")
+    if (1,) * (len(b.shape) - len(a.shape)) + a.shape == (1,) * (len(a.shape) - len(b.shape)) + b.shape:
+        return inputs
+    return [reshaped(a, b.shape), b, *rest] if b.is_sparse else [a, reshaped(b, a.shape), *rest]
 
 
 @node("CrossEntropy")

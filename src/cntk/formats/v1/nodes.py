@@ -42,6 +42,8 @@ PLAIN: dict[str, tuple[str, tuple[int, ...]]] = {
 
 def build(type: str, attrs: Attrs, inputs: Sequence[Variable], name: str = "") -> Variable:
     """The output of a v1 node that is not an input or a parameter."""
+    if type in criteria.PAIRING:
+        inputs = criteria.paired(inputs)
     if type in PLAIN:
         op_name, order = PLAIN[type]
         output = op(op_name, *(inputs[index] for index in order), *inputs[len(order) :])
