@@ -143,7 +143,7 @@ def test_the_log_file_gets_everything_and_errors_reach_the_terminal_too(project)
 
 def test_threads_can_be_limited(project, monkeypatch):
     counts = []
-    monkeypatch.setattr("cntk.cli.commands.set_threads", counts.append)
+    monkeypatch.setattr("cntk.cli.hardware.set_threads", counts.append)
     assert "Using 1 CPU threads." in project.run("numCPUThreads=-9999")
     assert counts == [1]
 
@@ -162,7 +162,7 @@ def test_a_terminal_gets_a_progress_bar(project, monkeypatch):
         (["reader=[readerType=LUSequenceReader]"], "readerType cannot be 'LUSequenceReader'"),
         (["reader=[readerType=HTKMLFReader; lattices=[denlatTocFile=a]]"], "lattice training is not supported"),
         (["reader=[input={x=[dim=2; format=dense]}]"], "the network needs the input 'y'"),
-        (["reader=[input=[x=[dim=3]]]"], "data.ctf"),
+        (["reader=[input=[x=[format=sparse]]]"], "data.ctf"),
         (["command=Test"], "Models"),
     ],
 )

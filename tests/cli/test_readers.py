@@ -33,9 +33,9 @@ def files(tmp_path, monkeypatch):
     Path("binary").write_bytes(magic + struct.pack("<I", 1) + data + header)
 
 
-def read(block, **options):
+def read(block, width=2, **options):
     config = Config.parse(f"reader = {{ {block} }}").block("reader")
-    inputs = [C.sequence.input_variable(2, name=name) for name in "xy"]
+    inputs = [C.sequence.input_variable(width, name="x"), C.sequence.input_variable(2, name="y")]
     minibatches = list(Reader(config, **{"shuffle": False} | options).sweep(inputs, 100))
     config.warn_unused()
     return [
@@ -77,7 +77,7 @@ def test_every_format_gives_the_same_samples(block):
 
 
 def test_htk_context_windows():
-    x, _ = read(f"readerType = HTKMLFReader ; {HTK_X} ; x = [ contextWindow = 1:0 ] ; {HTK_Y}")
+    x, _ = read(f"readerType = HTKMLFReader ; {HTK_X} ; x = [ contextWindow = 1:0 ] ; {HTK_Y}", width=4)
     assert x.tolist() == [[1, 2, 1, 2], [1, 2, 3, 4]]
 
 

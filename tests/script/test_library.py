@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from script.networks import brainscript, frames, matrix, parameter_shapes, run, sigmoid
 
+from cntk.script.source import ScriptError, ScriptWarning
+
 X = np.float32([[1, -2, 3, 0.5], [4, 0, -1, 2], [-3, 2.5, 1, 1]])
 PAIRS = X.reshape(3, 2, 2)  # [frame, second axis, first axis]
 
@@ -148,3 +150,33 @@ def test_statistics_wait_for_the_data():
     for (_, constant, _), computed in zip(network.pending, (X.mean(0), 1 / X.std(0))):
         constant.value = computed
     np.testing.assert_allclose(run(network, "y", x=X), (X - X.mean(0)) / X.std(0), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "criterion", ["CrossEntropyWithSoftmax", "ClassificationError", "SquareError", "CrossEntropy", "Logistic"]
+)
+def test_criteria_pair_elements_whatever_the_shapes(criterion):
+    """The scores of a network that ends in a convolution or a pooling have the shape [1 x 1 x classes]."""
+    network = brainscript(f"""
+        x = Input(4) ; y = Input(4) ; p = Sigmoid(x)
+        flat = {criterion}(y, p) ; deep = {criterion}(y, NewReshape(p, 1:1:4))""")
+    labels = np.eye(4)[[2, 1, 1]]
+    np.testing.assert_allclose(run(network, "deep", x=X, y=labels), run(network, "flat", x=X, y=labels), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("SquareError(x, Input(1))", "the same number of elements"),
+        ("Convolution(ParameterTensor(3:0), x, 3, mapDims=1, sharing=false)", "differ by position"),
+        ("x .* ParameterTensor(4, learningRateMultiplier=-1)", "at least 0"),
+    ],
+)
+def test_refusals(formula, message):
+    with pytest.raises(ScriptError, match=message):
+        brainscript(f"x = Input(4) ; z = {formula}")
+
+
+def test_a_value_that_init_overrides_gets_a_warning():
+    with pytest.warns(ScriptWarning, match="initValue has no effect with init='fixedValue'"):
+        brainscript("z = Input(4) .* ParameterTensor(4, init='fixedValue', initValue=3)")

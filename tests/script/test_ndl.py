@@ -200,3 +200,13 @@ def test_a_failed_edit_saves_nothing(edit, tmp_path, commands, message):
         edit(commands)
     assert message in str(caught.value)
     assert not (tmp_path / "new.dnn").exists()
+
+
+def test_a_call_may_supply_a_word_that_its_macro_does_not_declare():
+    network = ndl("Scaled(a) = Scale(Const(factor), a)\nx = Input(2)\ny = Scaled(x, factor=3)")
+    np.testing.assert_allclose(run(network, "y", x=X), 3 * X)
+
+
+def test_a_misspelled_list_gets_a_warning():
+    with pytest.warns(ScriptWarning, match="Did you mean 'outputNodes'"):
+        ndl("x = Input(2)\ny = Negate(x)\nOutputNode = (y)")

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import platform
-import sys
 import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
-from cntk import device
 from cntk.cli import dumping, evaluation, svd, training, writing
-from cntk.cli.log import Log
+from cntk.cli.hardware import choose_device, limit_threads
+from cntk.cli.log import Log, open_log
 from cntk.cli.parallel import Job
 from cntk.formats import files
 from cntk.script.building import edit_models
 from cntk.script.config import Config
-from cntk.script.source import ScriptWarning, native_path
-from reknit.settings import set_threads, usable_cores
+from cntk.script.source import native_path
 
 ACTIONS: dict[str, Callable[[Config, Log], None]] = {
     "train": training.train,
@@ -53,16 +49,16 @@ def run(arguments: Sequence[str]) -> None:
     # Every command is checked first, so that a slip in the last does not show only after hours of training.
     steps = [(block, action) for block in _commands(config) for action in _actions(block)]
     job = Job(config)
-    with _open_log(config, job.rank) as log:
+    with open_log(config, job.rank) as log:
         log(f"Reknit {version('reknit')} at {_now()}\n\ncntk  {'  '.join(arguments)}")
         if job.is_parallel:
             log(f"Worker {job.rank} of {job.size}.")
         elif config.boolean("parallelTrain", False):
             log("parallelTrain has no effect in a single process.")
-        _limit_threads(config, log)
+        limit_threads(config, log)
         for block, action in steps:
             _announce(f"{block.name} command ({action} action)", log)
-            _choose_device(block, log)
+            choose_device(block, log)
             block.ignore(*_HINTS)
             if ACTIONS[action] in _SHARED:
                 ACTIONS[action](block, log)
@@ -96,66 +92,10 @@ def _actions(block: Config) -> list[str]:
     return [spellings[action.lower()] for action in actions]
 
 
-@contextlib.contextmanager
-def _open_log(config: Config, rank: int) -> Iterator[Log]:
-    """The log, on standard error or in the file that `stderr` names. It gets all warnings too.
-
-    Only the main worker of a job logs to standard error. The others add their rank to the name of the file.
-    """
-    log = Log(sys.stderr, config.boolean("timestamping", False))
-    with contextlib.ExitStack() as stack:
-        path = config.string("stderr", "")
-        if path not in ("", "-"):
-            if log.timestamps:
-                path = "_".join([path, *config.strings("command", ["train"])]) + ".log"
-            path += f".rank{rank}" if rank else ""
-            log(f"Redirecting stderr to file {path}")
-            native_path(path).parent.mkdir(parents=True, exist_ok=True)
-            mode = "a" if config.boolean("appendLogFile", False) else "w"
-            log.stream = stack.enter_context(native_path(path).open(mode, encoding="utf-8", errors="replace"))
-        elif rank:
-            log.stream = stack.enter_context(open(os.devnull, "w", encoding="utf-8", errors="replace"))
-        stack.enter_context(warnings.catch_warnings(action="default", category=ScriptWarning))
-        warnings.showwarning = lambda message, *origin, **more: log(f"WARNING: {message}")
-        try:
-            yield log
-        except Exception as error:
-            if log.stream is not sys.stderr:
-                log(f"\nEXCEPTION occurred: {error}")
-            raise
-
-
 def _announce(title: str, log: Log) -> None:
     log()
     for line in ("#" * 78, f"#{'':76}#", f"# {title:74} #", f"#{'':76}#", "#" * 78, ""):
         log(line)
-
-
-def _limit_threads(config: Config, log: Log) -> None:
-    """A negative `numCPUThreads` leaves that many cores free."""
-    if asked := config.integer("numCPUThreads", 0):
-        cores = usable_cores()
-        count = min(asked, cores) if asked > 0 else max(1, cores + asked)
-        set_threads(count)
-        log(f"Using {count} CPU threads.")
-
-
-def _choose_device(block: Config, log: Log) -> None:
-    """A config that asks for a missing GPU still runs, since many were written with `deviceId = 0`."""
-    name, lock = block.string("deviceId", "auto").lower(), block.boolean("lockGPU", True)
-    *gpus, chosen = device.all_devices() if name not in ("cpu", "-1") else [device.cpu()]
-    excluded = block.integers("excludedDevices", [])
-    wanted = [x for x in gpus if x.id() not in excluded]
-    if name not in ("auto", "cpu"):
-        number = block.integer("deviceId")
-        wanted = [x for x in wanted if x.id() == number]
-        if number >= 0 and not wanted:
-            log(f"GPU {number} is not available, so this runs on the CPU.")
-    if wanted:
-        # Where other processes have locked them all, the first is shared.
-        chosen = next((x for x in wanted if device.try_set_default_device(x, lock)), wanted[0])
-        log(f"Running on {chosen}.")
-    device.try_set_default_device(chosen)
 
 
 def _now() -> str:

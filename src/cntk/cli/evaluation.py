@@ -14,6 +14,7 @@ from cntk.cli.log import Cadence, Log, Tally
 from cntk.cli.networks import named_nodes, operation, trained_network, vertices
 from cntk.cli.reader import Minibatch, Reader
 from cntk.eval import Evaluator
+from cntk.eval.criteria import Criterion
 from cntk.functions import Function
 from cntk.graph import Variable
 from cntk.script.config import Config
@@ -21,6 +22,12 @@ from cntk.script.network import Network
 
 _ENTROPIES = ("CrossEntropyWithSoftmax", "CrossEntropy", "ClassBasedCrossEntropyWithSoftmax")
 _SILENT = Cadence(0, 0)
+
+
+class ScriptEvaluator(Evaluator):
+    """Averages a formula of summed criteria, such as `ce + penalty`, over the samples and not the minibatches."""
+
+    _criterion_of = staticmethod(Criterion.of_loss)
 
 
 class Scorer:
@@ -34,7 +41,7 @@ class Scorer:
         self.inputs = [x for x in graph.leaves(root) if x.is_input]
         known = vertices(network)
         self.operations = [operation(known[x]) for x in criteria.values()]
-        self._evaluator = Evaluator(Function.of(root))
+        self._evaluator = ScriptEvaluator(Function.of(root))
 
     def measure(self, minibatch: Minibatch, shared: bool = False) -> Sequence[tuple[float, int]]:
         return self._evaluator.test_metrics(minibatch, shared)
@@ -66,8 +73,7 @@ def _score(network: Network, reader: Reader, config: Config, log: Log) -> Tally:
     criteria = named_nodes(network, config, "evalNodeNames", [*network.evaluations, *network.criteria])
     if not criteria:
         raise config.error("action", "the network has no criterion or evaluation node; name one in evalNodeNames")
-    size, limit = settings.sizes(config, "minibatchSize", [2048])[0], config.integer("epochSize", 0, least=0)
-    cadence = settings.cadence(config, 100)
+    (size, limit), cadence = settings.extent(config), settings.cadence(config, 100)
     return Scorer(network, criteria).score(
         reader, size, log, limit, cadence if config.integer("traceLevel", 0) else _SILENT
     )

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
+
+from cntk.script.config import Config
+from cntk.script.source import ScriptWarning, native_path
 
 
 @dataclass
@@ -36,6 +41,35 @@ class Log:
                 yield self._bar.update
             finally:
                 self._bar = None
+
+
+@contextlib.contextmanager
+def open_log(config: Config, rank: int) -> Iterator[Log]:
+    """The log, on standard error or in the file that `stderr` names. It gets all warnings too.
+
+    Only the main worker of a job logs to standard error. The others add their rank to the name of the file.
+    """
+    log = Log(sys.stderr, config.boolean("timestamping", False))
+    with contextlib.ExitStack() as stack:
+        path = config.string("stderr", "")
+        if path not in ("", "-"):
+            if log.timestamps:
+                path = "_".join([path, *config.strings("command", ["train"])]) + ".log"
+            path += f".rank{rank}" if rank else ""
+            log(f"Redirecting stderr to file {path}")
+            native_path(path).parent.mkdir(parents=True, exist_ok=True)
+            mode = "a" if config.boolean("appendLogFile", False) else "w"
+            log.stream = stack.enter_context(native_path(path).open(mode, encoding="utf-8", errors="replace"))
+        elif rank:
+            log.stream = stack.enter_context(open(os.devnull, "w", encoding="utf-8", errors="replace"))
+        stack.enter_context(warnings.catch_warnings(action="default", category=ScriptWarning))
+        warnings.showwarning = lambda message, *origin, **more: log(f"WARNING: {message}")
+        try:
+            yield log
+        except Exception as error:
+            if log.stream is not sys.stderr:
+                log(f"\nEXCEPTION occurred: {error}")
+            raise
 
 
 def fixed(value: float, digits: int, width: int = 0) -> str:

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 
 from cntk.cli.log import Log
 from cntk.graph import Variable
-from cntk.script.building import build_network, has_builder
+from cntk.script.building import build_network
 from cntk.script.config import Config
 from cntk.script.drafts import loading
 from cntk.script.drafts.vertices import Vertex
 from cntk.script.network import Network
-from cntk.script.source import ScriptError, ScriptWarning
+from cntk.script.source import ScriptError
 
 
 def trained_network(config: Config, log: Log) -> Network:
     """The network to test or to write from: that of the block's builder, or else the one at `modelPath`."""
-    if has_builder(config):
-        network = build_network(config)
-        if not (network.is_new and "modelPath" in config and config.path("modelPath").is_file()):
-            return network
+    network = build_network(config)
+    if network.is_new and "modelPath" in config and config.path("modelPath").is_file():
         log(f"The network builder makes an untrained network, so '{config.path('modelPath')}' is used instead.")
-    return Network.load(config.path("modelPath"))
+        network = Network.load(config.path("modelPath"))
+    elif network.is_new and any(x.is_parameter for x in network.nodes.values()):
+        log("There is no model at modelPath, so the builder's network is used with its first values.")
+    network.warn_of_pending()
+    return network
 
 
 def named_nodes(network: Network, config: Config, setting: str, default: Sequence[Variable]) -> dict[str, Variable]:
@@ -30,10 +31,10 @@ def named_nodes(network: Network, config: Config, setting: str, default: Sequenc
     found = {name: network.find(name) for name in config.strings(setting, [])}
     chosen = [x for nodes in found.values() for x in nodes]
     for name in (name for name in found if not found[name]):
-        error = config.error(setting, f"the network has no node named '{name}'", name, network.nodes)
+        problem = f"the network has no node named '{name}'"
         if not chosen:
-            raise error
-        warnings.warn(str(error), ScriptWarning, stacklevel=1)  # CNTK's own examples list nodes that they lack
+            raise config.error(setting, problem, name, network.nodes)
+        config.warn(setting, problem, name, network.nodes)  # CNTK's own examples list nodes that they lack
     return _by_name(network, chosen or default)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cntk import graph, learners
+from cntk.cli.evaluation import ScriptEvaluator
 from cntk.cli.log import Log
 from cntk.cli.networks import operation, vertices
 from cntk.cli.parallel import ParallelTrain
@@ -24,7 +25,7 @@ _SUMMED = ("CrossEntropyWithSoftmax", "CrossEntropy", "SquareError", "Logistic")
 _RMSPROP = {"rms_gamma": 0.99, "rms_wgt_inc": 1.2, "rms_wgt_dec": 0.75, "rms_wgt_max": 10.0, "rms_wgt_min": 0.1}
 
 
-class _Trainer(Trainer):
+class _Trainer(Trainer, ScriptEvaluator):
     """Scales momentum, clipping and regularization by the samples of the `counted` inputs, if there are any."""
 
     def __init__(self, criteria: Sequence[Variable], rules: list[AnyLearner], counted: list[Variable]) -> None:
@@ -49,16 +50,15 @@ class Optimizer:
         if config.boolean("useAdagrad", False):
             self._update = "adagrad"
         self._has_momentum = any(settings.momenta.values)
-        self._nesterov = config.boolean("useNAG", False)
-        self._normalize = config.boolean("normWithAveMultiplier", True)
-        self._rmsprop = [config.number(name, default) for name, default in _RMSPROP.items()]
-        self._variance_time = config.number("varianceTimeConstant", 720_000)
+        self._config = config
+        if self._update in ("adagrad", "rmsProp") and self._has_momentum and (name := settings.momentum_name):
+            config.warn(name, f"{name} has no effect with gradUpdateType = {self._update}")
         if config.number("fsAdagradTargetAvDenom", 1) != 1:
             raise config.error("fsAdagradTargetAvDenom", "fsAdagradTargetAvDenom is not supported; scale the rate")
-        self._penalties = {f"l{n}_regularization_weight": config.number(f"L{n}RegWeight", 0) for n in (1, 2)}
+        self._penalties = {f"l{n}_regularization_weight": config.number(f"L{n}RegWeight", 0, least=0) for n in (1, 2)}
         self._options = {
-            "gaussian_noise_injection_std_dev": config.number("gaussianNoiseInjectStd", 0),
-            "gradient_clipping_threshold_per_sample": config.number("clippingThresholdPerSample", math.inf),
+            "gaussian_noise_injection_std_dev": config.number("gaussianNoiseInjectStd", 0, least=0),
+            "gradient_clipping_threshold_per_sample": config.number("clippingThresholdPerSample", math.inf, least=0),
             "gradient_clipping_with_truncation": config.boolean("gradientClippingWithTruncation", True),
         }
 
@@ -124,19 +124,22 @@ class Optimizer:
             learner.restore_from_checkpoint(checkpoint if self.is_shared else local_state(checkpoint))
 
     def _learner(self, parameters: list[Parameter], penalized: bool) -> learners.Learner:
+        """It reads only the settings of its own kind of update, so that the others get a warning."""
+        config = self._config
         options: dict[str, Any] = self._options | (self._penalties if penalized else {})
         rate, momentum = per_sample(1), learners.momentum_schedule_per_sample(self._momentum)
-        if self._update == "adagrad":
-            return learners.adagrad(parameters, rate, self._normalize, **options)
-        if self._update == "rmsProp":
-            gamma, longer, shorter, most, least = self._rmsprop
-            return learners.rmsprop(parameters, rate, gamma, longer, shorter, most, least, self._normalize, **options)
+        if self._update in ("adagrad", "rmsProp"):
+            normalize = config.boolean("normWithAveMultiplier", True)
+            if self._update == "adagrad":
+                return learners.adagrad(parameters, rate, normalize, **options)
+            gamma, longer, shorter, most, least = (config.number(name, default) for name, default in _RMSPROP.items())
+            return learners.rmsprop(parameters, rate, gamma, longer, shorter, most, least, normalize, **options)
         if self._update == "fsAdagrad":
-            variance = learners.momentum_as_time_constant_schedule(self._variance_time)
+            variance = learners.momentum_as_time_constant_schedule(config.number("varianceTimeConstant", 720_000))
             return learners.fsadagrad(parameters, rate, momentum, True, variance, **options)
+        make = learners.nesterov if config.boolean("useNAG", False) else learners.momentum_sgd
         if not self._has_momentum:
             return learners.sgd(parameters, rate, **options)
-        make = learners.nesterov if self._nesterov else learners.momentum_sgd
         return make(parameters, rate, momentum, True, **options)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -39,6 +40,8 @@ class Reader:
         if truncated and self._options["frame_mode"]:
             raise config.error("truncated", "truncated and frameMode exclude each other")
         length = config.integer("truncationLength", 0, least=0)
+        if length and training and not truncated:
+            config.warn("truncationLength", "truncationLength has no effect without truncated = true")
         self._length = length if truncated and training else 0
         # The older convention: minibatchSize is the truncation length, and this many sequences run side by side.
         self._lanes: list[int] = []
@@ -96,6 +99,11 @@ class Reader:
                 message = f"the network needs the input '{x.name}', which this reader does not have"
                 raise self.config.error("input", message, x.name, source.streams)
         input_map = {x: streams[x.name.lower()] for x in inputs}
+        for x, stream in input_map.items():
+            wanted, given = math.prod(x.shape), math.prod(stream.sample_shape)
+            if wanted != given and min(x.shape + stream.sample_shape, default=1) > 0:
+                message = f"the input '{x.name}' has {wanted} elements in the network, but {given} in this reader"
+                raise self.config.error("input", message)
         partition = (self.job.size, self.job.rank) if shared else (1, 0)
         while minibatch := source.next_in_epoch(size, end, input_map, *partition):
             yield minibatch

@@ -52,6 +52,11 @@ def sizes(config: Config, name: str, default: Sequence[int]) -> PerEpoch[int]:
     return _checked(config, name, config.integers(name, default), lambda x: x > 0, "at least 1")
 
 
+def extent(config: Config) -> tuple[int, int]:
+    """For an action that reads its data once: the size of a minibatch, and the most samples to read or else 0."""
+    return sizes(config, "minibatchSize", [2048])[0], config.integer("epochSize", 0, least=0)
+
+
 def cadence(config: Config, every: int) -> Cadence:
     return Cadence(config.integer("firstMBsToShowResult", 0), config.integer("numMBsToShowResult", every))
 
@@ -105,12 +110,13 @@ class Settings:
 
         self._rate_name = one_of(config, "learningRatesPerSample", "learningRatesPerMB")
         if not self._rate_name and self.auto.search != "before":
-            config.text("learningRatesPerSample")  # raises, and points at any misspelling
+            config.text("learningRatesPerSample")  # if it is missing, this points at any misspelling
+            raise config.error("learningRatesPerSample", "learningRatesPerSample has no value")
         self.rates = _amounts(config, self._rate_name or "learningRatesPerSample", [])
         self.least_rate = config.number("minLearningRatePerSample", float(np.float32(1e-9)))
-        self._momentum_name = one_of(config, "momentumPerMB", "momentumPerSample", "momentumAsTimeConstant")
-        read = _amounts if self._momentum_name == "momentumAsTimeConstant" else _fractions
-        self.momenta = read(config, self._momentum_name or "momentumPerMB", [0.9])
+        self.momentum_name = one_of(config, "momentumPerMB", "momentumPerSample", "momentumAsTimeConstant")
+        read = _amounts if self.momentum_name == "momentumAsTimeConstant" else _fractions
+        self.momenta = read(config, self.momentum_name or "momentumPerMB", [0.9])
 
         self.dropout_rates = _fractions(config, "dropoutRate", [])
         self.normalization_times = _amounts(config, "batchNormalizationTimeConstant", [0])
@@ -122,9 +128,7 @@ class Settings:
         self.verbose = config.integer("traceLevel", 0) > 0
         self.cadence = cadence(config, 10)
         config.ignore(*_HINTS, "maxTempMemSizeInSamplesForCNN")
-        for name in ("gradientCheck", "unitTest"):
-            if config.boolean(name, False):
-                raise config.error(name, f"{name} is not supported")
+        config.refuse("gradientCheck", "unitTest")
 
     def rate(self, epoch: int, minibatch_samples: int) -> float:
         """The scheduled learning rate per sample. CNTK holds it in single precision, which shows in its logs."""
@@ -134,6 +138,6 @@ class Settings:
     def momentum(self, epoch: int, minibatch_samples: int) -> float:
         """The momentum per sample."""
         value = self.momenta[epoch]
-        if self._momentum_name == "momentumAsTimeConstant":
+        if self.momentum_name == "momentumAsTimeConstant":
             return math.exp(-1 / value) if value else 0.0
-        return value if self._momentum_name == "momentumPerSample" else float(value ** (1 / minibatch_samples))
+        return value if self.momentum_name == "momentumPerSample" else float(value ** (1 / minibatch_samples))

@@ -29,6 +29,7 @@ from cntk.script.config import Config
 from cntk.script.network import Network
 
 _NOT_A_NUMBER = "The training criterion is not a number (NAN)."
+_COUNTS = ("ClassificationError", "EditDistanceError", "NDCG1Eval")
 
 
 def train(config: Config, log: Log) -> None:
@@ -36,12 +37,13 @@ def train(config: Config, log: Log) -> None:
     settings, job = Settings(config.block("SGD")), Job(config)
     if settings.config.is_block("ParallelTrain") and not job.is_parallel:
         log("parallelTrain option is not enabled. ParallelTrain config will be ignored.")
-    files = ModelFiles(settings.config.path("modelPath"), settings.epochs)
+    files = ModelFiles(settings.config.new_file("modelPath"), settings.epochs)
     done = job.once(files.latest) if config.boolean("makeMode", True) else None
     if done is None and not has_builder(config):
         raise config.error("action", "train needs a network builder, such as a BrainScriptNetworkBuilder block")
     if done == settings.epochs:
         log(f"Final model exists: {files.path}\nNo further training is necessary.")
+        log("To train afresh, set makeMode=false.")
         config.ignore_all()
         return
     if done is not None:
@@ -64,11 +66,18 @@ class Training:
         losses = named_nodes(network, settings.config, "trainCriterionNodeName", network.criteria)
         if not losses:
             raise config.error("action", "the network has no training criterion; list one in criterionNodes")
+        if len(losses) > 1:
+            log(f"Of the criteria {', '.join(losses)}, only the first is minimized.")
         metrics = named_nodes(network, settings.config, "evalCriterionNodeName", network.evaluations)
         criteria = dict(itertools.islice(losses.items(), 1)) | metrics
         self.scorer = Scorer(network, criteria)
+        if self.scorer.operations[0] in _COUNTS:
+            problem = f"the criterion '{self.scorer.names[0]}' is a {self.scorer.operations[0]}, which has no gradient"
+            raise config.error("action", f"{problem}; list it in evaluationNodes")
         self.reader = Reader(config.block("reader"), shuffle=True, training=True)
         self.validation = Reader(config.block("cvReader"), shuffle=False) if "cvReader" in config else None
+        if settings.keep_best and not self.validation:
+            settings.config.warn("saveBestModelPerCriterion", "the best models are not saved, as there is no cvReader")
         self.optimizer = Optimizer(settings, network, list(criteria.values()), self._momentum(0))
         self.board = None
         if settings.config.string("tensorBoardLogDir", "") and not self.job.rank:

@@ -95,15 +95,13 @@ def write(config: Config, log: Log) -> None:
     """Writes each output node to `outputPath.name`, or all to standard output if the path is `-`."""
     if "writer" in config:
         raise config.error("writer", "writer blocks are not supported; use outputPath and format")
-    for name in ("nodeUnitTest", "writeSequenceKey"):
-        if config.boolean(name, False):
-            raise config.error(name, f"{name} is not supported")
-    network, path = trained_network(config, log), config.path("outputPath")
+    config.refuse("nodeUnitTest", "writeSequenceKey")
+    network, path = trained_network(config, log), config.new_file("outputPath")
     outputs = named_nodes(network, config, "outputNodeNames", network.outputs)
     if not outputs:
         raise config.error("action", "the network has no output nodes; name some in outputNodeNames")
     style, reader = Format(config.block("format", optional=True)), Reader(config.block("reader"), shuffle=None)
-    size, limit = settings.sizes(config, "minibatchSize", [2048])[0], config.integer("epochSize", 0, least=0)
+    size, limit = settings.extent(config)
     call, samples, sequences = runtime.Call.fetching(list(outputs.values()), packed=True), 0, 0
     with contextlib.ExitStack() as stack:
         streams = dict.fromkeys(outputs, sys.stdout)

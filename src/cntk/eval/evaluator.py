@@ -19,6 +19,9 @@ Writers: TypeAlias = ProgressWriter | Sequence[ProgressWriter] | None
 class Evaluator:
     """Averages one metric or several over minibatches, and reports the first to the progress writers."""
 
+    #: Finds the samples that a metric is averaged over.
+    _criterion_of = staticmethod(Criterion.of_metric)
+
     def __init__(self, eval_function: Operand | Sequence[Operand], progress_writers: Writers = None) -> None:
         metrics = as_functions(eval_function, "eval_function")
         if not metrics:
@@ -27,7 +30,7 @@ class Evaluator:
 
     def _set_up(self, metrics: list[Function], writers: Writers, inputs: Sequence[Variable] | None = None) -> None:
         self._evaluation_functions = tuple(metrics)
-        self._metrics = [Criterion.of_metric(function.output) for function in metrics]
+        self._metrics = [self._criterion_of(function.output) for function in metrics]
         self._writers = [] if writers is None else list(writers) if isinstance(writers, Sequence) else [writers]
         for writer in self._writers:
             if not isinstance(writer, ProgressWriter):

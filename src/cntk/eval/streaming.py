@@ -61,6 +61,7 @@ class ModelEvaluation:
 
         settings = Config.parse(config)
         network = build_network(settings)
+        network.warn_of_pending()
         self = cls.__new__(cls)
         self._root = network.root
         self._select(network.outputs or network.root.outputs)

@@ -34,6 +34,8 @@ def build_network(config: Config) -> Network:
     """The network of the block's builder, or else the one at `modelPath`."""
     builder = _builder(config)
     if builder is None:
+        if not config.path("modelPath").exists():
+            raise config.error("modelPath", f"there is no model at '{config.path('modelPath')}'")
         return Network.load(config.path("modelPath"))
     dtype = precision_of(config)
     with deep_recursion():
@@ -65,8 +67,7 @@ def precision_of(config: Config) -> DType:
 
 
 def _statements(config: Config, setting: str, written: str = "") -> list[Term]:
-    path = native_path(written or config.string(setting))
-    return syntax.parse(config.read(path, config.text(setting).position()))
+    return syntax.parse(config.read(config.file(setting, written)))
 
 
 def _macros(config: Config) -> list[Term]:

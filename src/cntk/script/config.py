@@ -13,8 +13,11 @@ from . import config_syntax as syntax
 from .source import Position, ScriptError, Text, native_path, nearest, warn
 
 T = TypeVar("T")
+Number = TypeVar("Number", int, float)
 
 MAX_GROWTH = 1_000_000  # characters that variables may add to one value
+COMMAND_LINE = "<command line>"
+_NESTED = "Train=[SGD=[name=value]]"
 _VARIABLE = re.compile(r"\$([^\W\d][\w.-]*)\$")
 _BOOLEANS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False, "": False}
 
@@ -53,7 +56,24 @@ def to_pattern(text: Text) -> re.Pattern[str]:
 class _Entry:
     name: Text
     parts: list[Text]  # more than one if a block was given again
-    used: bool = False
+    used: bool = False  # something has asked for this name
+    applied: bool = False  # and has got this value
+    hidden_by: Position | None = None  # a nearer setting whose value it got instead
+
+    @property
+    def is_typed(self) -> bool:
+        return self.name.position().source.name == COMMAND_LINE
+
+    def slip(self) -> str | None:
+        """Why this entry does not do what its writer meant, where that is certain."""
+        name = self.name.string
+        if self.is_typed and self.hidden_by and not self.applied:
+            return f"'{name}' is hidden by the setting at {self.hidden_by}; set it in that block, as in {_NESTED}"
+        if not self.used and re.match(r"[-+.]?\d", name) and self.parts[0].string == "true":
+            return f"'{name}' has no effect, as a comma ends a value; write numbers as 1500.5, and arrays as 1:2"
+        if not self.used and re.fullmatch(r"\w+(\.\w+)+", name) and self.is_typed:
+            return f"'{name}' has no effect; a nested setting is written as {_NESTED}"
+        return None
 
 
 class Config:
@@ -90,8 +110,10 @@ class Config:
         folders: list[Path] = []
         seen: set[Path] = set()
         for argument in arguments:
-            text = Text.of(argument, "<command line>")
+            text = Text.of(argument, COMMAND_LINE)
             key, _, value = argument.partition("=")
+            if argument.startswith(("-", "=")):
+                raise ScriptError("expected name=value, without a dash and without spaces", text.position())
             if key.lower() != "configfile":
                 parts.append(syntax.with_includes(text, seen))
                 continue
@@ -132,22 +154,28 @@ class Config:
     def path(self, name: str) -> Path:
         return native_path(self.string(name))
 
-    def file(self, name: str) -> Path:
-        """The path of a file to read: in the working folder if it is there, or else beside the config file."""
+    def new_file(self, name: str) -> Path:
+        """The path of a file to write, or the start of such paths."""
+        if not self.path(name).name:
+            raise self.error(name, f"{name} must end in the name of a file")
+        return self.path(name)
+
+    def file(self, name: str, part: str = "") -> Path:
+        """The path of a file to read: in the working folder if it is there, or else beside the config file.
+
+        `part` is one of the paths of a setting that lists several.
+        """
         text = self.text(name)
-        path = syntax.find_file(text.string, self._place(name) or text.position())
+        path = syntax.find_file(part or text.string, self._place(name) or text.position())
         if not path.exists():
             raise self.error(name, f"there is no file '{path}'")
         return path
 
     def integer(self, name: str, default: int | None = None, least: float = -math.inf) -> int:
-        value = self._get(name, default, to_integer)
-        if value < least:
-            raise self.error(name, f"{name} must be at least {least}")
-        return value
+        return self._at_least(name, self._get(name, default, to_integer), least)
 
-    def number(self, name: str, default: float | None = None) -> float:
-        return self._get(name, default, to_number)
+    def number(self, name: str, default: float | None = None, least: float = -math.inf) -> float:
+        return self._at_least(name, self._get(name, default, to_number), least)
 
     def boolean(self, name: str, default: bool | None = None) -> bool:
         return self._get(name, default, to_boolean)
@@ -186,13 +214,23 @@ class Config:
             self._blocks[name.lower()] = [Config(part, name, self) for part in parts]
         return self._blocks[name.lower()]
 
-    def read(self, path: Path, at: Position | None = None) -> Text:
+    def read(self, path: Path) -> Text:
         """An NDL or MEL file without its comments, and with this block's settings for its variables."""
-        return self._expand(syntax.without_comments(Text.read(path, at)), True, ())
+        return self._expand(syntax.without_comments(Text.read(path)), True, ())
 
     def error(self, name: str, message: str, slip: str = "", known: Iterable[str] = ()) -> ScriptError:
         """An error that points at a setting, or else at this block. It suggests what of `known` `slip` meant."""
         return ScriptError(message, self._place(name), slip, known)
+
+    def warn(self, name: str, message: str, slip: str = "", known: Iterable[str] = ()) -> None:
+        """A warning that reads like `error`."""
+        warn(message, self._place(name), slip, known)
+
+    def refuse(self, *names: str) -> None:
+        """Raise if one of these switches is on."""
+        for name in names:
+            if self.boolean(name, False):
+                raise self.error(name, f"{name} is not supported")
 
     def ignore(self, *names: str) -> None:
         """Accept settings that are only hints, so that they cause no warning."""
@@ -202,35 +240,49 @@ class Config:
     def ignore_all(self) -> None:
         """Accept every setting here and in the nested blocks."""
         for entry in self._entries.values():
-            entry.used = True
+            entry.used = entry.applied = True
         self._blocks.clear()
 
     def warn_unused(self) -> None:
-        """Warn of settings that nothing has asked for, here and in the nested blocks that were opened.
+        """Warn of settings that have had no effect, here and in the nested blocks that were opened.
 
-        Unused blocks and variables are normal at the top level, so there only likely misspellings count.
+        A later command may still ask for those of the blocks around this one, so there only certain slips count.
         """
-        for entry in self._entries.values():
-            name = entry.name.string
-            if not entry.used and (self.parent or nearest(name, self._asked, cutoff=0.9)):
-                entry.used = True
-                warn(f"the option '{name}' is unknown here and has no effect", entry.name.position(), name, self._asked)
+        for scope in self._scopes():
+            for entry in scope._entries.values():
+                name, at = entry.name.string, entry.name.position()
+                if slip := entry.slip():
+                    warn(slip, at)
+                elif scope is self and not entry.used and self._expects_use(entry):
+                    warn(f"the option '{name}' is unknown here and has no effect", at, name, self._asked)
+                else:
+                    continue
+                entry.used = entry.applied = True
         for blocks in self._blocks.values():
             for block in blocks:
                 block.warn_unused()
+
+    def _expects_use(self, entry: _Entry) -> bool:
+        """The top level of a file often has spare blocks and variables, so there only likely misspellings count."""
+        name = entry.name.string
+        return bool(self.parent or entry.is_typed or not name.isidentifier() or nearest(name, self._asked, cutoff=0.9))
 
     def _scopes(self) -> list[Config]:
         return [self, *self.parent._scopes()] if self.parent else [self]
 
     def _owner(self, name: str) -> Config | None:
         """The nearest block with this setting. The value `default` hides any inherited one."""
-        owners = []
+        found: list[tuple[Config, _Entry]] = []
         for scope in self._scopes():
             scope._asked.add(name)
             if entry := scope._entries.get(name.lower()):
                 entry.used = True
-                owners.append(scope)
-        return owners[0] if owners and owners[0]._entries[name.lower()].parts[0].string != "default" else None
+                if found:
+                    entry.hidden_by = found[0][1].name.position()
+                else:
+                    entry.applied = True
+                found.append((scope, entry))
+        return found[0][0] if found and found[0][1].parts[0].string != "default" else None
 
     def _place(self, name: str) -> Position | None:
         owner = self._owner(name)
@@ -250,6 +302,11 @@ class Config:
 
     def _get(self, name: str, default: T | None, convert: Callable[[Text], T]) -> T:
         return convert(self.text(name)) if default is None or name in self else default
+
+    def _at_least(self, name: str, value: Number, least: float) -> Number:
+        if value < least:
+            raise self.error(name, f"{name} must be at least {least}")
+        return value
 
     def _array(self, name: str, default: Sequence[T] | None, convert: Callable[[Text], T]) -> list[T]:
         if default is not None and name not in self:

@@ -16,8 +16,8 @@ MAX_ITEMS = 1_000_000  # in an array
 _CLOSERS = {"[": "]", "{": "}", "(": ")"}
 _OPENERS = ("[", "{", "(", '"')
 _BRACKET = re.compile(r'"[^"]*"|["\[\]{}()]')
-# A comment follows white space, which keeps `1#INF` and `//server/share` whole.
-_COMMENT = re.compile(r'"[^"\n]*"|/\*[^\n*]*\*/|(?<!\S)(?P<comment>(?:#|//(?=\s)).*)')
+# A comment follows white space and is not a value, which keeps `1#INF` and `file = //server/share` whole.
+_COMMENT = re.compile(r'"[^"\n]*"|/\*[^\n*]*\*/|[=:+,(][ \t]*//(?=\S)|(?<!\S)(?P<comment>(?:#|//).*)')
 _INCLUDE = re.compile(r"^[ \t]*include[ \t]*=(.*)", re.MULTILINE)
 _ASSIGNMENT = re.compile(r'=(?:\s*(?=[\[{(])|[ \t]*)|(?=[\[{("])')
 _ARRAY_GOES_ON = re.compile(r"[ \t]*[:*]")

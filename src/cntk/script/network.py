@@ -13,7 +13,7 @@ from cntk.script.drafts import description, loading
 from cntk.script.drafts.draft import Draft, matching, under
 from cntk.script.drafts.realization import realize
 from cntk.script.drafts.vertices import INPUTS, PARAMETER, STATISTICS, Vertex
-from cntk.script.source import ScriptError
+from cntk.script.source import ScriptError, warn
 
 
 @dataclass(eq=False)
@@ -96,6 +96,11 @@ class Network:
     def is_new(self) -> bool:
         """Whether no part of it comes from a model file."""
         return self.origin is not None and not any(vertex.loaded for vertex in self.origin[1])
+
+    def warn_of_pending(self) -> None:
+        """For a network that is about to be used without training."""
+        for kind, constant, _ in self.pending:
+            warn(f"the {kind} node '{constant.name}' has not been computed by training, and is {int(kind != 'Mean')}")
 
     def replaced(self, replacements: Mapping[Variable, Variable]) -> Network:
         """A copy in which other graphs take the place of some named nodes."""

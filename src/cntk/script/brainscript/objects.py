@@ -64,7 +64,9 @@ def network(record: Record, at: Place) -> Draft:
         if name in record.members:
             known = [f"{group}Nodes" for group in GROUPS]
             warn(f"'{name}' is no group of nodes in BrainScript", record.members[name].at.position, name, known)
-    return Draft.of(roots, listed)
+    draft = Draft.of(roots, listed)
+    draft.warn_of_slips({name: given.at.position for name, given in record.members.items() if name != "criteriaNodes"})
+    return draft
 
 
 def _setting(record: Record, name: str) -> Thunk | None:

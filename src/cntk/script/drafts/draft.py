@@ -11,7 +11,7 @@ import numpy as np
 
 from cntk.graph import DType
 from cntk.script.drafts.vertices import DELAYS, Vertex
-from cntk.script.source import Position, ScriptError
+from cntk.script.source import Position, ScriptError, nearest, warn
 from reknit import ir
 from reknit.passes.loops import components
 
@@ -127,6 +127,14 @@ class Draft:
             self.groups[group][vertex] = None
         else:
             self.groups[group].pop(vertex, None)
+
+    def warn_of_slips(self, places: Mapping[str, Position | None]) -> None:
+        """Looks among a script's names for a misspelled list, such as `outputNode`, of each group that is empty."""
+        lists = {f"{group}Nodes": group for group in GROUPS}
+        for name, position in places.items():
+            meant = nearest(name, lists, cutoff=0.9)
+            if meant and meant != name and not self.groups[lists[meant]]:
+                warn(f"'{name}' is no group of nodes", position, name, [meant])
 
     def roots(self) -> list[Vertex]:
         """The vertices that no other uses. Of a cycle that nothing uses, it is the one with the shortest name."""

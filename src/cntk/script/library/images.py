@@ -38,7 +38,8 @@ def convolution(
     maxTempMemSizeInSamples: int = 0,
     **options: Any,
 ) -> Vertex:
-    """Filters that differ by position need more weights than fit, so `sharing` needs no check of its own."""
+    if not all(sharing[:-1] or sharing):  # a filter spans the last axis, so there it has one position anyway
+        raise ValueError("filters that differ by position (sharing=false) are not supported")
     placing = window(kernelDims, **options)
     dilation += dilation[-1:] * (len(kernelDims) - len(dilation))
     return node("Convolution", weightNode, inputValueNode, mapCount=mapDims, dilation=dilation, **placing)

@@ -89,6 +89,12 @@ def parameter_tensor(
     kind, rate = init.lower(), learningRateMultiplier
     if value and kind != "fixedvalue":
         warn("value has no effect without init='fixedValue'; initValue needs no init", at.position)
+    sources = {"fromvalue": initValue, "fromfile": initFromFilePath, "fromliteral": initFromLiteral}
+    for option, (own, given) in zip(("initValue", "initFromFilePath", "initFromLiteral"), sources.items()):
+        if given != "" and kind not in ("", own):
+            warn(f"{option} has no effect with init='{init}'", at.position)
+    if rate < 0:
+        raise ValueError("learningRateMultiplier must be at least 0")
     if kind == "fromfile" or (initFromFilePath and not kind):
         return parameters.from_file(dims, initFromFilePath, rate)
     if kind == "fromliteral" or (initFromLiteral and not kind):

@@ -220,7 +220,10 @@ class Editor:
         key = name.lower()
         if key == "learningratemultiplier" or key in _GRADIENT:
             factor = float(_truth(value) if key in _GRADIENT else value)
-            for vertex in (x for x in vertices if x.type == PARAMETER):
+            learned = [x for x in vertices if x.type == PARAMETER]
+            if not learned:
+                warn(f"{name} has no effect on '{vertices[0].name}', which is not a parameter")
+            for vertex in learned:
                 vertex.attrs["learningRateMultiplier"] = factor
         elif key == "freezeparameters":
             for vertex in vertices * _truth(value):

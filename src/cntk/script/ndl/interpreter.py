@@ -37,6 +37,16 @@ class _Macro(Function):
         self.defaults = {x.name: x for x in definition.options()}
         self.options = [*self.defaults, "tag"]
 
+    def mentions(self, name: str) -> bool:
+        """Whether the body uses this word. A call may then supply it as an option that the macro does not declare."""
+        waiting = [self.body]
+        while waiting:
+            term = waiting.pop()
+            if term.kind == "word" and term.text.lower() == name.lower():
+                return True
+            waiting += term.items
+        return False
+
     def apply(self, at: Place, arguments: Sequence[Thunk], options: Mapping[str, Thunk]) -> Any:
         interpreter = self.interpreter
         defaults = {
@@ -79,6 +89,7 @@ class Interpreter:
         # Parameters come first, so that they take their seeds in the order of the script.
         made, self._made = self._made, []
         draft.add(sorted(made, key=lambda vertex: vertex.type != PARAMETER))
+        draft.warn_of_slips({x.name: x.position for x in statements if x.name.lower() not in _LISTS})
 
     def define(self, statements: Sequence[Term], scope: Record, path: str) -> list[Thunk]:
         """Enters statements in a scope, and then evaluates them in order."""
@@ -149,10 +160,12 @@ class Interpreter:
             raise at.error(f"the script makes more than {MAX_NODES:,} calls")
         function, terms = self.functions[term.text.lower()], term.positional()
         spellings = {name.lower(): name for name in function.options}
-        options = {}
+        options, undeclared = {}, {}
         for option in term.options():
             if name := spellings.get(option.name.lower()):
                 options[name] = self.thunk(option, scope, at / name)
+            elif isinstance(function, _Macro) and function.mentions(option.name):
+                undeclared[option.name] = self.thunk(option, scope, at / option.name)
             else:
                 warn(f"{function.name} has no option '{option.name}'", option.position, option.name, function.options)
         function.check(at, len(terms), options)
@@ -160,7 +173,7 @@ class Interpreter:
         for x, argument in zip(terms, arguments):
             if x.kind == "call":
                 argument.force()
-        result = function.apply(at, arguments, options)
+        result = function.apply(at, arguments, options | undeclared)
         if isinstance(result, Vertex):
             self._made.append(result)
         return result
