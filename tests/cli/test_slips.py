@@ -85,6 +85,17 @@ def test_formulas_of_criteria_are_averaged_over_samples(project):
         assert project.figures(log, "twice", lines) == pytest.approx([2 * x for x in once], rel=1e-5)
 
 
+def test_mel_does_not_define_a_node_twice(project):
+    Path("e.mel").write_text('m = LoadModel("Models/m")\nz = Sigmoid(x)\nSaveModel(m, "new")')
+    log = project.run("command=Train:Edit", "Edit=[action=edit;editPath=e.mel]", status=1)
+    assert "e.mel:2:1: the model already has a node 'z'" in log
+
+
+def test_a_spare_block_is_not_taken_for_a_misspelling(project):
+    Path("more.cntk").write_text("Train2 = [ action = train ]")
+    assert "WARNING" not in project.run("configFile=more.cntk")
+
+
 def test_comments_need_no_space_after_the_slashes(project):
     Path("more.cntk").write_text("//it's (old\nshare = //server/a //b\nTrain = [ SGD = [ maxEpochs = 1 //was 3\n] ]")
     assert len(project.figures(project.run("configFile=more.cntk"), "mse")) == 1

@@ -264,8 +264,8 @@ class Config:
 
     def _expects_use(self, entry: _Entry) -> bool:
         """The top level of a file often has spare blocks and variables, so there only likely misspellings count."""
-        name = entry.name.string
-        return bool(self.parent or entry.is_typed or not name.isidentifier() or nearest(name, self._asked, cutoff=0.9))
+        name, missing = entry.name.string, [x for x in self._asked if x.lower() not in self._entries]
+        return bool(self.parent or entry.is_typed or not name.isidentifier() or nearest(name, missing, cutoff=0.9))
 
     def _scopes(self) -> list[Config]:
         return [self, *self.parent._scopes()] if self.parent else [self]

@@ -88,6 +88,10 @@ class Interpreter:
                 draft.tag(member.expect(Vertex), _LISTS[name])
         # Parameters come first, so that they take their seeds in the order of the script.
         made, self._made = self._made, []
+        for vertex in made:
+            if draft.vertices.get(vertex.name, vertex) is not vertex and "[" not in vertex.name:
+                message = f"the model already has a node '{vertex.name}'; choose another name, and link it by SetInput"
+                raise ScriptError(message, vertex.position or statements[0].position)
         draft.add(sorted(made, key=lambda vertex: vertex.type != PARAMETER))
         draft.warn_of_slips({x.name: x.position for x in statements if x.name.lower() not in _LISTS})
 
