@@ -1,4 +1,4 @@
-# Each target sets up .venv for itself. Choose the interpreter with `make PYTHON=python3.13 ...`.
+# Each target sets up .venv for itself. Choose the interpreter with `make PYTHON=python3.15 ...`.
 PYTHON ?= python3
 BIN = .venv/bin
 

@@ -10,8 +10,6 @@ A layer is its name and then its arguments:
     batch_norm, layer_norm (width); dropout (rate); relu; max_pool (2x2); mean (over pixels or tokens)
 """
 
-# ruff: noqa: RUF007 (the real CNTK needs Python 3.6, which has no itertools.pairwise)
-
 import numpy as np
 
 RELU = ("relu",)

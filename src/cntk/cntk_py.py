@@ -1,7 +1,5 @@
 """The few names of CNTK's C++ binding that scripts use."""
 
-from __future__ import annotations
-
 from cntk.core import NDArrayView, Value
 from cntk.debugging import set_checked_mode, set_computation_network_trace_level
 from cntk.device import DeviceDescriptor

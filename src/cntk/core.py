@@ -1,7 +1,5 @@
 """Containers of data: `NDArrayView` for one array, and `Value` for a minibatch."""
 
-from __future__ import annotations
-
 import copy
 import math
 import warnings

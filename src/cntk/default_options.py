@@ -1,7 +1,5 @@
 """Scoped defaults for the arguments of layers and variables."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 from collections.abc import Callable

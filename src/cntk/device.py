@@ -1,7 +1,5 @@
 """Devices: the CPU, which runs native code, and GPUs, which run XLA's. A model may change device between calls."""
 
-from __future__ import annotations
-
 import contextlib
 import enum
 import functools
@@ -161,5 +159,3 @@ def computing_on(device: DeviceDescriptor | None) -> Iterator[None]:
         yield
     finally:
         _given.reset(token)
-
-

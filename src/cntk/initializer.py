@@ -4,8 +4,6 @@ The last `filter_rank` axes of a parameter are a filter, the `output_rank` axes 
 inputs. Layers set both. Without a `seed`, each parameter takes the process's next.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

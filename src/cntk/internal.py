@@ -1,7 +1,5 @@
 """The helpers of CNTK's that layers and user functions written for it tend to borrow."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from numpy.typing import DTypeLike

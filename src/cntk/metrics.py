@@ -1,7 +1,5 @@
 """Metrics: measures of a model that are not trained on."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 

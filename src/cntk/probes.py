@@ -1,7 +1,5 @@
 """Where the debugging switches meet the runtime."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 

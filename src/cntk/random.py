@@ -1,8 +1,6 @@
 """Random tensors, which are drawn anew in each call. Each `_like` form takes its shape and dynamic axes from `x`."""
 
-from __future__ import annotations
-
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,7 +13,7 @@ from cntk.graph.variables import FLOAT32_BY_DEFAULT
 from cntk.ops.building import AUTO_SEED, apply, chosen_seed
 from cntk.ops.structure import dtype_number
 
-Precision: TypeAlias = DTypeLike | default_override_or | None
+type Precision = DTypeLike | default_override_or | None
 
 
 def _draw(kind: str, arguments: list[float], seed: int, name: str, *like: OperandLike, **type: Any) -> Function:

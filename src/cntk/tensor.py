@@ -1,7 +1,5 @@
 """Gives variables and functions their operators, which are public operations and so lie above them."""
 
-from __future__ import annotations
-
 import operator
 import sys
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """How much the library says about its own work. `cntk.logging` exports these names."""
 
-from __future__ import annotations
-
 from enum import IntEnum
 
 

@@ -1,7 +1,5 @@
 """The processes of an MPI job, and the few ways in which they talk."""
 
-from __future__ import annotations
-
 import atexit
 import functools
 import os
@@ -10,15 +8,13 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from reknit import settings
 from reknit.extras import needing
 from reknit.ir import Array
-
-T = TypeVar("T")
 
 _FINISHED = "has finished"
 #: A worker that has waited this many seconds starts to sleep, because MPI's own waiting keeps a core busy.
@@ -87,7 +83,7 @@ class World:
             _abort_on_exceptions()  # again, since the script may have replaced the hook
             atexit.register(self.finish)
 
-    def gather(self, activity: str, note: T) -> list[T]:
+    def gather[T](self, activity: str, note: T) -> list[T]:
         """Waits for all workers, and gives each one's note. `activity` completes the words "worker 0"."""
         activities, notes = self._meet(activity, note)
         for rank, other in enumerate(activities):
@@ -98,7 +94,7 @@ class World:
                 )
         return list(notes)
 
-    def collect(self, activity: str, note: T) -> list[T]:
+    def collect[T](self, activity: str, note: T) -> list[T]:
         """Like `gather`, for large notes: only worker 0 gets them."""
         self.wait(activity)
         return self._comm.gather(note) or []
@@ -106,7 +102,7 @@ class World:
     def wait(self, activity: str) -> None:
         self.gather(activity, None)
 
-    def _meet(self, activity: str, note: T) -> tuple[Sequence[str], Sequence[T]]:
+    def _meet[T](self, activity: str, note: T) -> tuple[Sequence[str], Sequence[T]]:
         if self.size == 1:
             return [activity], [note]
         if self._mpi.Is_finalized():

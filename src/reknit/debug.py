@@ -1,7 +1,5 @@
 """`REKNIT_DEBUG=1` prints each program's IR, kernels and machine code and, at exit, the time of each kernel."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import sys

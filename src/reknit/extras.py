@@ -1,7 +1,5 @@
 """The optional dependencies, which are imported when a feature first needs them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

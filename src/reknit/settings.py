@@ -1,7 +1,5 @@
 """How many threads native code may use."""
 
-from __future__ import annotations
-
 import os
 
 import numpy as np

@@ -5,8 +5,8 @@ import subprocess
 
 import numpy as np
 import pytest
-
 from compiler.harness import Case, lstm, times, total, weights_under
+
 from reknit import ir
 from reknit.backends import compile_program
 from reknit.backends.llvm.export import Bundle

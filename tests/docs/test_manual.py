@@ -31,6 +31,8 @@ def percent(label, text):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if samples(page)], ids=lambda page: page.name)
 def test_samples_run(page, python, tmp_path):
+    if page.name == "onnx.md":
+        pytest.importorskip("onnxruntime")
     (tmp_path / "samples.py").write_text("\n".join(samples(page)), "utf-8")
     assert "Traceback" not in python("samples.py")
 

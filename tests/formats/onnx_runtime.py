@@ -2,12 +2,13 @@
 
 import numpy as np
 import onnx
-import onnxruntime
+import pytest
 
 import cntk as C
 
 
 def session(path):
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     return onnxruntime.InferenceSession(path, options)

@@ -1,14 +1,10 @@
 """The Python end of `libcntk`: handles, texts and errors as they cross from and to C."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from cntk.formats.files import FormatError
-
-T = TypeVar("T")
 
 
 class Bridge:
@@ -45,7 +41,7 @@ class Bridge:
         self._held[self._key(handle)] = thing
         return handle
 
-    def held(self, handle: Any, kind: type[T]) -> T:
+    def held[T](self, handle: Any, kind: type[T]) -> T:
         thing = self._held.get(self._key(handle))
         if not isinstance(thing, kind):
             raise ValueError("the handle is null, has been freed, or is of another kind")

@@ -1,7 +1,5 @@
 """`cntk build-c`."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Sequence
 

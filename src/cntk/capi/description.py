@@ -1,7 +1,5 @@
 """All that the C shell needs to know of a model, as one block of bytes. `c/shell.h` declares the same records."""
 
-from __future__ import annotations
-
 import math
 import struct
 import zlib

@@ -1,7 +1,5 @@
 """Serves `cntk.h` inside a C program: makes a model, compiles it, and hands it to the shell."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Writes a model as a header, an object file and a shared library, which need neither Python nor LLVM."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -3,8 +3,6 @@
 They look like Python, but hold only literals and the names in `known_names`. Nothing is executed as code.
 """
 
-from __future__ import annotations
-
 import ast
 import difflib
 import functools
@@ -58,7 +56,7 @@ def call(text: str) -> tuple[str, Arguments]:
     """The name and the arguments of `name(arguments)`, or of a bare `name`."""
     try:
         tree = ast.parse(text.strip(), mode="eval").body
-    except (SyntaxError, RecursionError, MemoryError):
+    except SyntaxError, RecursionError, MemoryError:
         raise ValueError(f"cannot read '{text[:200]}' as a call, such as sgd(lr=0.1)") from None
     if isinstance(tree, ast.Call):
         return ast.unparse(tree.func), _arguments(tree)

@@ -1,7 +1,5 @@
 """Serves `CNTKLibraryC.h`. Its shapes are column-major, and what it returns is allocated for C to free."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field

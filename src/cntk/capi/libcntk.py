@@ -1,7 +1,5 @@
 """Builds `libcntk`, which embeds this Python to make models at run time."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import os

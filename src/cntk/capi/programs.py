@@ -1,7 +1,5 @@
 """The programs behind the steps of a C handle."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 

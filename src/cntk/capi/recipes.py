@@ -1,11 +1,8 @@
 """Decides what a C handle computes and how it learns, from a function, a trainer, a model file or a config."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
 
 from cntk import graph, learners, ops
 from cntk.capi import expressions
@@ -23,10 +20,10 @@ from cntk.train import Trainer
 from cntk.train.distributed import DistributedLearner
 
 #: A node or its name; for a loss, also a call such as `squared_error` or `cross_entropy_with_softmax(sparse=True)`.
-Choice: TypeAlias = Operand | str
-_AnyLearner: TypeAlias = Learner | UserLearner | DistributedLearner
+type Choice = Operand | str
+type _AnyLearner = Learner | UserLearner | DistributedLearner
 #: Learners, or a call such as `sgd(lr=0.1)`, which then gets all parameters of the loss.
-Learners: TypeAlias = _AnyLearner | Sequence[_AnyLearner] | str
+type Learners = _AnyLearner | Sequence[_AnyLearner] | str
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Runs the C compiler, which must take the options of GCC or Clang."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import shutil

@@ -1,7 +1,5 @@
 """Runs the commands of a config file, each of which is a block with an action."""
 
-from __future__ import annotations
-
 import os
 import platform
 import time

@@ -1,7 +1,5 @@
 """`cntk convert`: a model in another format."""
 
-from __future__ import annotations
-
 import argparse
 import io
 import zipfile

@@ -1,7 +1,5 @@
 """The parts of a reader block that describe files, as `cntk.io`'s deserializers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any

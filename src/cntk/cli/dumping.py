@@ -1,7 +1,5 @@
 """The `dumpNode` action: a model's nodes and values, as text."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The `test` and `cv` actions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path

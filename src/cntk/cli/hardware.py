@@ -1,7 +1,5 @@
 """The settings that say where a command runs: `numCPUThreads` and `deviceId`."""
 
-from __future__ import annotations
-
 from cntk import device
 from cntk.cli.log import Log
 from cntk.script.config import Config

@@ -1,7 +1,5 @@
 """The log, whose lines keep CNTK's format because people parse them."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

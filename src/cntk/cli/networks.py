@@ -1,7 +1,5 @@
 """Finds the network and the nodes that an action works on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from cntk.cli.log import Log

@@ -1,7 +1,5 @@
 """The trainer and learners that an SGD block describes."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """`parallelTrain`, and the `ParallelTrain` block: how the workers of an MPI job share a command."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Fills in a network's means and inverse standard deviations from the training data."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Sequence
 

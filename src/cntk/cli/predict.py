@@ -1,7 +1,5 @@
 """`cntk predict`: a model's outputs for a file of data."""
 
-from __future__ import annotations
-
 import argparse
 import io
 import math
@@ -9,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +21,9 @@ from cntk.io import CTFDeserializer, MinibatchSource, StreamDef, ctf
 from cntk.script.network import Network
 from reknit import ir
 
-Minibatches: TypeAlias = Iterable[dict[Variable, Any]]
+type Minibatches = Iterable[dict[Variable, Any]]
 #: For each minibatch, the value of each output.
-Results: TypeAlias = Iterable[list[runtime.Batch]]
+type Results = Iterable[list[runtime.Batch]]
 
 _SAMPLES_AT_ONCE = 256
 

@@ -1,11 +1,9 @@
 """A reader block: its data, cut into epochs and minibatches, for the inputs of a network."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from cntk import io
 from cntk.cli import deserializers
@@ -13,7 +11,7 @@ from cntk.cli.parallel import Job
 from cntk.graph import Variable
 from cntk.script.config import Config, to_boolean, to_integer
 
-Minibatch: TypeAlias = dict[Variable, io.MinibatchData]
+type Minibatch = dict[Variable, io.MinibatchData]
 
 _HINTS = (
     "verbosity", "keepDataInMemory", "cacheIndex", "chunkSizeInBytes", "multiThreadedDeserialization", "prefetch",

@@ -1,7 +1,5 @@
 """The models and checkpoints that training leaves after each epoch."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path

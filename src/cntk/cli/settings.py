@@ -1,17 +1,12 @@
 """The SGD block, read and checked."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from cntk.cli.log import Cadence
 from cntk.script.config import Config
-
-T = TypeVar("T", int, float)
 
 _RATE_SEARCHES = {
     "none": "none", "false": "none",
@@ -21,7 +16,7 @@ _RATE_SEARCHES = {
 _HINTS = ("executionEngine", "numMBsToCUDAProfile", "packThresholdSizeInKB", "maxSamplesInRAM", "numSubminibatches")
 
 
-class PerEpoch(Generic[T]):
+class PerEpoch[T: (int, float)]:
     """A setting with a value for each epoch, counted from 0. The last value holds for all later epochs."""
 
     def __init__(self, values: Sequence[T]) -> None:
@@ -34,7 +29,9 @@ class PerEpoch(Generic[T]):
         return self.values[min(epoch, len(self.values) - 1)]
 
 
-def _checked(config: Config, name: str, values: list[T], holds: Callable[[T], bool], rule: str) -> PerEpoch[T]:
+def _checked[T: (int, float)](
+    config: Config, name: str, values: list[T], holds: Callable[[T], bool], rule: str
+) -> PerEpoch[T]:
     if not all(holds(value) for value in values):
         raise config.error(name, f"{name} must be {rule}")
     return PerEpoch(values)

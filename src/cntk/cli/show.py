@@ -1,7 +1,5 @@
 """`cntk show`: a model's inputs, layers and outputs, as tables or as a drawing."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The `SVD` action, which replaces weight matrices by products of two thin ones."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The `train` action: epochs, their schedules, and what is logged and saved after each."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import shutil

@@ -1,17 +1,14 @@
 """`AutoAdjust`: changes the rate after an epoch, or tries settings on the start of one before it runs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 from cntk.cli.log import Log
 from cntk.cli.saving import Progress
 from cntk.cli.settings import AutoAdjust, Settings
 
 #: Trains briefly with a rate per sample and a minibatch size, undoes that, and gives the average loss.
-Trial: TypeAlias = Callable[[float, int], float]
+type Trial = Callable[[float, int], float]
 
 _GOLDEN = 0.618
 _USELESS_RATE = 1e-12

@@ -1,7 +1,5 @@
 """The `write` action: the values of nodes, as text."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import re

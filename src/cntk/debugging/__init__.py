@@ -1,7 +1,5 @@
 """Tools to look inside a model while it runs."""
 
-from __future__ import annotations
-
 import os
 
 from cntk.debugging.checks import set_checked_mode, set_computation_network_trace_level, set_node_timing

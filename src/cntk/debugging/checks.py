@@ -1,7 +1,5 @@
 """Switches that watch every node. Checking and tracing call into Python for each value and gradient, which is slow."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Callable

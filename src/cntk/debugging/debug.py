@@ -1,7 +1,5 @@
 """A debugger that stops at each node of a model, on the way forward and on the way back."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """A profile of where a script's time goes, between reading, compiling, native steps and its own code."""
 
-from __future__ import annotations
-
 import cProfile
 import os
 import pstats
@@ -29,7 +27,7 @@ def start_profiler(dir: str | os.PathLike[str] = "profiler", sync_gpu: bool = Tr
 def enable_profiler() -> None:
     """Starts measuring, if the profiler is started. A training session does this after its first checkpoint."""
     if _running:
-        _running[0].disable()  # since Python 3.12, enabling twice is an error
+        _running[0].disable()  # enabling twice is an error
         _running[0].enable()
 
 

@@ -1,7 +1,5 @@
 """Losses and metrics as trainers and evaluators see them: a sum over the minibatch, and a count of its samples."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 
@@ -29,7 +27,7 @@ class Criterion(NamedTuple):
     counted: Variable
 
     @staticmethod
-    def of_loss(loss: Variable) -> Criterion:
+    def of_loss(loss: Variable, /) -> Criterion:
         """A loss that is already summed counts the first variable under it that has dynamic axes."""
         pending, seen = [loss], set()
         while pending:
@@ -42,7 +40,7 @@ class Criterion(NamedTuple):
         return Criterion(loss, loss)
 
     @staticmethod
-    def of_metric(metric: Variable) -> Criterion:
+    def of_metric(metric: Variable, /) -> Criterion:
         """A metric that is already summed counts only its first operand, as in CNTK."""
         operands = metric.node.stored_inputs if metric.node and not metric.dynamic_axes else []
         return Criterion(metric, operands[0] if operands else metric)

@@ -1,9 +1,7 @@
 """Measures a model on minibatches."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from cntk import probes, runtime
 from cntk.device import DeviceDescriptor, computing_on
@@ -13,7 +11,7 @@ from cntk.graph import Operand, Variable
 from cntk.logging.writer import ProgressWriter
 from cntk.workers import world
 
-Writers: TypeAlias = ProgressWriter | Sequence[ProgressWriter] | None
+type Writers = ProgressWriter | Sequence[ProgressWriter] | None
 
 
 class Evaluator:

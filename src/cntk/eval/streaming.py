@@ -1,7 +1,5 @@
 """Evaluates a model on flat buffers, a sequence or a frame at a time: CNTK's extended evaluation API."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections import Counter

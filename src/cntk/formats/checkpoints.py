@@ -9,8 +9,6 @@ Two files cannot be renamed at once, so the state names its model by checksum, a
 Readers take PATH.ckp.next if it belongs to the model at PATH, and otherwise PATH.ckp.
 """
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections.abc import Mapping

@@ -6,8 +6,6 @@ whose arrays are empty, that message, and then the arrays' values in order.
 The messages that we write open with a field that CNTK skips, holding the CRC-32 of the rest of the file.
 """
 
-from __future__ import annotations
-
 import io
 import math
 import re

@@ -1,7 +1,5 @@
 """A graph as a Graphviz drawing. A box is a run of layers without a branch, and has a row for each."""
 
-from __future__ import annotations
-
 import html
 import subprocess
 from collections import Counter
@@ -32,7 +30,7 @@ def preview(outputs: Sequence[Variable]) -> str | None:
     """The drawing as SVG, if Graphviz is there and is quick about it."""
     try:
         return _render(_source(outputs, fold_recurrences=True), "svg", _PREVIEW_SECONDS).decode()
-    except (RuntimeError, subprocess.TimeoutExpired):
+    except RuntimeError, subprocess.TimeoutExpired:
         return None
 
 

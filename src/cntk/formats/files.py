@@ -1,7 +1,5 @@
 """Opening what the user names for reading, and writing so that a crash leaves the old file or the new one."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import io
@@ -10,17 +8,17 @@ import stat
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeAlias, cast
+from typing import BinaryIO, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from reknit.ir.storage import Array
 
-FileName: TypeAlias = str | os.PathLike[str]
-Bytes: TypeAlias = bytes | bytearray | memoryview
-Chunks: TypeAlias = list[Bytes]
-Source: TypeAlias = FileName | Bytes
+type FileName = str | os.PathLike[str]
+Bytes = bytes | bytearray | memoryview
+type Chunks = list[Bytes]
+type Source = FileName | Bytes
 
 
 class FormatError(ValueError, RuntimeError):

@@ -1,7 +1,5 @@
 """Saves, loads and restores models, telling the formats apart by their content."""
 
-from __future__ import annotations
-
 from typing import BinaryIO
 
 from cntk.formats import dictionary, files, restoring

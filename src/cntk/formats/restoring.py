@@ -1,7 +1,5 @@
 """Copies the values of a saved model into a graph that was built anew, and so has other uids."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple

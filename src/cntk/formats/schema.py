@@ -4,8 +4,6 @@ Two declarations differ from CNTK's and give the same bytes: packed numbers are 
 the map is a list of entries, which keeps its order.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, BinaryIO
 

@@ -1,7 +1,5 @@
 """`Function`: applying, copying, training and saving a graph."""
 
-from __future__ import annotations
-
 import enum
 import importlib
 import os

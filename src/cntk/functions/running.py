@@ -1,7 +1,5 @@
 """The part of `Function` that evaluates and differentiates it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 

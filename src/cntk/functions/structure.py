@@ -1,7 +1,6 @@
 """The part of `Function` that describes its graph."""
 
-from __future__ import annotations
-
+import builtins
 from typing import Any, Self
 
 from cntk import graph
@@ -36,7 +35,7 @@ class Structure(Operand):
         return function
 
     @classmethod
-    def _public(cls) -> type[Self]:
+    def _public(cls) -> builtins.type[Self]:
         return cls
 
     def _composed(self) -> Any:

@@ -1,7 +1,5 @@
 """Turns Python functions into graphs, and matches arguments to a graph's signature."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence

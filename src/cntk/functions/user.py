@@ -1,7 +1,5 @@
 """Operations that users write in Python."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

@@ -1,11 +1,9 @@
 """Static and dynamic axes."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Iterable
-from typing import SupportsIndex, TypeAlias
+from typing import SupportsIndex
 
 # Indices that stand for no single static axis. Model files hold these numbers.
 DYNAMIC_INDEX = 2**31 - 1
@@ -116,7 +114,7 @@ class Axis:
         return Axis(unique)
 
 
-Axes: TypeAlias = tuple[Axis, ...]
+type Axes = tuple[Axis, ...]
 
 BATCH = Axis("defaultBatchAxis", is_ordered=False)
 SEQUENCE = Axis("defaultDynamicAxis")

@@ -1,7 +1,5 @@
 """The counters of a process: uids, random seeds and edits."""
 
-from __future__ import annotations
-
 import itertools
 
 _uids = itertools.count()

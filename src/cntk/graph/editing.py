@@ -1,9 +1,7 @@
 """Copies graphs, and replaces their placeholders."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from cntk.graph.axes import UNKNOWN_AXES
 from cntk.graph.counters import edits
@@ -14,7 +12,7 @@ from cntk.graph.types import INFERRED, UNKNOWN_SHAPE, Type
 from cntk.graph.variables import Stored, Variable
 from reknit import ir
 
-Method: TypeAlias = Literal["share", "clone", "freeze"]
+type Method = Literal["share", "clone", "freeze"]
 
 
 def _rewire(nodes: list[Node], mapping: Mapping[Variable, Variable]) -> None:

@@ -1,7 +1,5 @@
 """Spreads shapes, data types and dynamic axes through a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable
 
 from cntk.graph.axes import UNKNOWN_AXES

@@ -1,7 +1,5 @@
 """Recipes for the first values of parameters."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace

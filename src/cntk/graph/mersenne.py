@@ -1,7 +1,5 @@
 """Numbers from the 64-bit Mersenne Twister, as CNTK draws them. NumPy has only the 32-bit one."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import math

@@ -1,7 +1,5 @@
 """Nodes, which apply operations to variables, and walks over them."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any

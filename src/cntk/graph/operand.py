@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
@@ -43,4 +43,4 @@ class Operand:
         def __getitem__(self, index: Any) -> Function: ...
 
 
-OperandLike: TypeAlias = Operand | ArrayLike | Sequence[Any]
+type OperandLike = Operand | ArrayLike | Sequence[Any]

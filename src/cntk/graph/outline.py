@@ -1,7 +1,5 @@
 """A graph as its author thinks of it: layers that hold their own parameters."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass

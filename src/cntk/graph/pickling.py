@@ -1,7 +1,5 @@
 """Pickles and deep-copies graphs without recursion: nodes go singly, and a `Wiring` joins them up again."""
 
-from __future__ import annotations
-
 import copyreg
 from typing import Any
 

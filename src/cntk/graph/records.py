@@ -1,7 +1,5 @@
 """Records, and the types with which users annotate the arguments of functions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NoReturn, get_origin
 

@@ -1,7 +1,5 @@
 """The inference rules that most operations share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from cntk.graph.axes import UNKNOWN_AXES, Axes

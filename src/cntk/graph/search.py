@@ -1,7 +1,5 @@
 """Searches a graph in the order in which CNTK does, which scripts rely on."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable
 

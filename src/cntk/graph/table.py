@@ -1,10 +1,8 @@
 """The one table of operations, and the nodes that are built from it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from cntk.graph.axes import UNKNOWN_AXES, Axes
 from cntk.graph.inference import infer_node
@@ -47,9 +45,6 @@ class Context(Protocol):
         """`x[t - offset]`, with `initial` or the carried state where the sequence has no such frame."""
 
 
-Lower = TypeVar("Lower", bound=Callable[..., ir.Node | Sequence[ir.Node]])
-
-
 @dataclass(frozen=True)
 class Operation:
     """All that is known of one of CNTK's operations. See `define`."""
@@ -69,7 +64,7 @@ class Operation:
 OPERATIONS: dict[str, Operation] = {}
 
 
-def define(
+def define[Lower: Callable[..., ir.Node | Sequence[ir.Node]]](
     name: str,
     shape: Callable[[Node], Shape | list[Shape]] = same_shape,
     *,

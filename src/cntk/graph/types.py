@@ -1,10 +1,8 @@
 """Shapes and data types, known and unknown."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable
-from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,9 +10,9 @@ from numpy.typing import DTypeLike
 from cntk.graph.axes import BATCH, UNKNOWN_AXES, Axes
 from reknit import ir
 
-Shape: TypeAlias = tuple[int, ...]
-ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
-DType: TypeAlias = type[np.floating[Any]]
+type Shape = tuple[int, ...]
+type ShapeLike = SupportsIndex | Iterable[SupportsIndex]
+type DType = type[np.floating[Any]]
 
 #: A dimension that is fixed by the first operand or data to reach it.
 INFERRED = -1
@@ -41,7 +39,7 @@ class Type(NamedTuple):
 
 
 def _dimension(n: Any) -> int:
-    return int(n) if isinstance(n, float | np.floating) and n.is_integer() else operator.index(n)
+    return int(n) if isinstance(n, float | np.floating) and float(n).is_integer() else operator.index(n)
 
 
 def as_shape(shape: ShapeLike) -> Shape:

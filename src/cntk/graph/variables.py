@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -23,7 +23,7 @@ from reknit import ir
 if TYPE_CHECKING:
     from cntk.graph.nodes import Node
 
-Kind: TypeAlias = Literal["Input", "Output", "Parameter", "Constant", "Placeholder"]
+type Kind = Literal["Input", "Output", "Parameter", "Constant", "Placeholder"]
 FLOAT32_BY_DEFAULT = default_override_or(np.float32)
 
 

@@ -7,8 +7,6 @@ chunk:   each sequence's length, then the records of one stream after another
 record:  samples, values; or if sparse: samples, entries, values, indices, entries per sample
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import struct

@@ -1,7 +1,5 @@
 """CNTK's text format (CTF): `[sequence id] |name values |name index:value ... |# comment`."""
 
-from __future__ import annotations
-
 import functools
 import os
 import re

@@ -4,8 +4,6 @@ It needs no bounds checks, for two reasons. The text ends with a line feed, whic
 value, sample, sequence or fault that it records uses up two bytes or more, so outputs of half its length suffice.
 """
 
-from __future__ import annotations
-
 import functools
 import threading
 from collections.abc import Sequence
@@ -263,7 +261,7 @@ def scan(text: bytes, fields: Sequence[Field], ids: Ids, dtype: np.dtype[np.floa
                 columns[: count * words[SPARSE]].copy(),
                 row_starts[: words[ROWS] + 1].copy(),
                 sequence_starts[: sequences + 1].copy(),
-                words[SHORT],
+                int(words[SHORT]),
             )
         )
     return Scan(results, places[:sequences].copy(), found[:sequences].astype(np.uint64), faults[:fault_count])

@@ -1,7 +1,5 @@
 """Generates the code that reads the smallest parts of CNTK's text format: blanks, words and numbers."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 from enum import IntEnum, auto

@@ -1,9 +1,5 @@
 """Samples that are too large to keep in a window, such as images, and so are made for each minibatch."""
 
-from __future__ import annotations
-
-from typing import TypeAlias
-
 import numpy as np
 
 from cntk.io.prefetch import Prefetcher
@@ -12,7 +8,7 @@ from cntk.io.sequences import Streams
 from reknit.ir import Array
 
 #: The stream, the sequence's number among all that the source has read, and the row that stands for the sample.
-Job: TypeAlias = tuple[int, int, tuple[int, ...]]
+type Job = tuple[int, int, tuple[int, ...]]
 
 
 class Decoding:

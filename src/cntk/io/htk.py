@@ -1,7 +1,5 @@
 """Speech features in HTK's format, listed in script (.scp) files as `[name=]path[[first,last]]`."""
 
-from __future__ import annotations
-
 import functools
 import os
 import re

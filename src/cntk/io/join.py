@@ -1,7 +1,5 @@
 """Several readers as one, whose sequences are matched by id."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Sequence

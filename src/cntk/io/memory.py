@@ -1,7 +1,5 @@
 """Minibatches from arrays in memory."""
 
-from __future__ import annotations
-
 import bisect
 from collections.abc import Mapping
 from typing import Any, NamedTuple

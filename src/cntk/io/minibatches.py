@@ -1,10 +1,8 @@
 """Minibatches, and what all their sources have in common."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -71,7 +69,7 @@ class MinibatchData(Holder):
 
 
 #: By stream, or by the keys of an input map. It is empty once the data has run out.
-Minibatch: TypeAlias = dict[Any, MinibatchData]
+type Minibatch = dict[Any, MinibatchData]
 
 
 class Source:

@@ -1,7 +1,5 @@
 """HTK's master label files (MLF): per utterance a quoted name, lines of `start end state`, and a full stop."""
 
-from __future__ import annotations
-
 import functools
 from array import array
 

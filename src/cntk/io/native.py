@@ -1,7 +1,5 @@
 """The readers' loops over bytes, as machine code that runs without the interpreter's lock."""
 
-from __future__ import annotations
-
 import ctypes
 
 from reknit.codegen import jit, target

@@ -5,19 +5,17 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-Key = TypeVar("Key", bound=Hashable)
-Result = TypeVar("Result")
 
 #: More would take the cores from training, and hold more chunks.
 MOST_THREADS = 4
 
 
-class Prefetcher(Generic[Key, Result]):
+class Prefetcher[Key: Hashable, Result]:
     """A job's error is raised only when its result is asked for, so looking ahead never changes what a caller sees."""
 
     def __init__(self, concurrent: bool) -> None:

@@ -1,7 +1,5 @@
 """What a file format offers to `MinibatchSource`: numbered chunks of whole sequences."""
 
-from __future__ import annotations
-
 import io
 import os
 import warnings
@@ -10,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import BinaryIO, NamedTuple, TypeAlias
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -18,9 +16,9 @@ from cntk.io.sequences import Streams
 from cntk.io.streams import StreamInformation
 from reknit.ir import Array
 
-Path: TypeAlias = str | os.PathLike[str]
+type Path = str | os.PathLike[str]
 #: Makes a sample when a minibatch needs it, from the row that stands for it in a chunk and a source of random numbers.
-Decoder: TypeAlias = "Callable[[tuple[int, ...], np.random.Generator], Array]"
+type Decoder = "Callable[[tuple[int, ...], np.random.Generator], Array]"
 
 #: Small enough that threads share a modest file and prefetching holds little.
 CHUNK_BYTES = 4 << 20

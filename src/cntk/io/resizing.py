@@ -1,7 +1,5 @@
 """Resizing as OpenCV does it. Pillow smooths an image when shrinking it, which models trained on CNTK never saw."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 
@@ -11,7 +9,8 @@ from reknit.ir import Array
 
 
 def _cubic(d: Array) -> Array:
-    return np.where(d < 1, (1.25 * d - 2.25) * d * d + 1, -0.75 * (d - 1) * (d - 2) ** 2)
+    weights: Array = np.where(d < 1, (1.25 * d - 2.25) * d * d + 1, -0.75 * (d - 1) * (d - 2) ** 2)
+    return weights
 
 
 #: How many pixels count on either side, and their weight by distance.

@@ -1,9 +1,7 @@
 """Many sequences of one stream, and ways to pick and combine them with no loop over the sequences."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,7 +9,7 @@ from numpy.typing import DTypeLike
 from reknit.ir import Array, Csr
 
 #: One sample per row.
-Rows: TypeAlias = Array | Csr
+type Rows = Array | Csr
 
 
 def offsets(lengths: Array) -> Array:
@@ -99,7 +97,7 @@ class Sequences(NamedTuple):
 
 
 #: The same sequences in each of several streams.
-Streams: TypeAlias = list[Sequences]
+type Streams = list[Sequences]
 
 
 def concatenate(parts: Sequence[Streams]) -> Streams:

@@ -1,7 +1,5 @@
 """`MinibatchSource`: minibatches from one or more deserializers."""
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections.abc import Mapping, Sequence

@@ -1,11 +1,9 @@
 """How users describe the streams that they want, and how sources describe the streams that they have."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,8 +11,8 @@ from numpy.typing import DTypeLike
 from cntk.graph.records import Record
 
 StreamDefs = Record
-StreamDefinitions: TypeAlias = Mapping[str, Mapping[str, Any]]
-Shape: TypeAlias = int | Sequence[int]
+type StreamDefinitions = Mapping[str, Mapping[str, Any]]
+type Shape = int | Sequence[int]
 
 
 def _shape(shape: Shape) -> tuple[int, ...]:

@@ -1,7 +1,5 @@
 """Large text files, read in chunks of whole lines."""
 
-from __future__ import annotations
-
 import codecs
 import functools
 import os

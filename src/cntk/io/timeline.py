@@ -5,8 +5,6 @@ memory at a time. Its sequences are copied, in their new order, into one block a
 slice of a block. All of this follows from the seed, and so a `Position` is a complete checkpoint.
 """
 
-from __future__ import annotations
-
 import bisect
 import functools
 from typing import NamedTuple

@@ -3,12 +3,10 @@
 As in OpenCV, an image here is (height, width, channels), in blue, green, red order, from 0 to 255.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from cntk.io.reader import DataError, Path, open_data
 from cntk.io.resizing import KERNELS, resize
 from reknit.ir import Array
 
-Range: TypeAlias = float | Sequence[float]
+type Range = float | Sequence[float]
 
 
 class Transform(NamedTuple):
@@ -80,7 +78,8 @@ def crop(
             edge = int(0.5 + (min(height, width) * part if side else math.sqrt(height * width * part)))
             rows, columns = (edge, edge) if side or area else (height, width)
             if stretch != 1:
-                rows, columns = rng.permutation([int(math.sqrt(rows * columns * s)) for s in (stretch, 1 / stretch)])
+                sides = [int(math.sqrt(rows * columns * s)) for s in (stretch, 1 / stretch)]
+                rows, columns = map(int, rng.permutation(sides))
             if 0 < rows <= height and 0 < columns <= width:
                 return rows, columns
         return height, width

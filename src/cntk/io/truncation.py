@@ -4,10 +4,8 @@ A minibatch has `size // truncation_length` slots. Each slot is a queue of seque
 the next `truncation_length` samples.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,7 +38,7 @@ class Piece(NamedTuple):
 
 
 #: The sequence at a position, or None at the end of the data.
-Fetch: TypeAlias = Callable[[Position], Queued | None]
+type Fetch = Callable[[Position], Queued | None]
 
 
 def fill(slots: Sequence[Slot], count: int, length: int, at: Position, fetch: Fetch) -> tuple[list[Slot], Position]:

@@ -1,7 +1,5 @@
 """Tables of numbers and labels, one sample on each line, as the UCI repository publishes them."""
 
-from __future__ import annotations
-
 import functools
 import io
 import os

@@ -1,7 +1,5 @@
 """Base classes for users' own formats and sources."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

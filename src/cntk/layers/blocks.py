@@ -1,7 +1,5 @@
 """Small pieces that layers are made of, among them the step functions for `Recurrence`."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Callable

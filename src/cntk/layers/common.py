@@ -1,11 +1,9 @@
 """What all layer factories share: defaults, shapes, initial values and names."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import ParamSpec, TypeAlias, TypeVar, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,15 +14,12 @@ from cntk.functions import Function
 from cntk.initializer import Initializer, glorot_uniform, initializer_with_rank
 from cntk.variables import Variable
 
-T = TypeVar("T")
-P = ParamSpec("P")
-
-Shape: TypeAlias = int | Sequence[int]
-Flags: TypeAlias = bool | Sequence[bool]
-Init: TypeAlias = Initializer | ArrayLike
-Operand: TypeAlias = Function | Variable
+type Shape = int | Sequence[int]
+type Flags = bool | Sequence[bool]
+type Init = Initializer | ArrayLike
+type Operand = Function | Variable
 #: A Function, or a Python function that builds one from its operands.
-Layer: TypeAlias = Callable[..., Function]
+type Layer = Callable[..., Function]
 
 #: One dimension whose size is taken from the layer's input.
 INFERRED = (-1,)
@@ -32,7 +27,7 @@ INFERRED = (-1,)
 identity = Function(lambda keep: ops.combine([keep]))
 
 
-def option(value: T) -> T:
+def option[T](value: T) -> T:
     """As a parameter's default: `value`, unless `default_options` sets another. The function needs `takes_options`."""
     return cast(T, default_override_or(value))
 
@@ -46,7 +41,7 @@ UNPADDED: Flags = option(False)
 ZERO: float = option(0)
 
 
-def takes_options(factory: Callable[P, T]) -> Callable[P, T]:
+def takes_options[**P, T](factory: Callable[P, T]) -> Callable[P, T]:
     """Resolves every `option` among the arguments before calling `factory`."""
     signature = inspect.signature(factory)
 
@@ -62,11 +57,11 @@ def takes_options(factory: Callable[P, T]) -> Callable[P, T]:
     return resolved
 
 
-def as_tuple(value: T | Sequence[T]) -> tuple[T, ...]:
+def as_tuple[T](value: T | Sequence[T]) -> tuple[T, ...]:
     return tuple(value) if isinstance(value, Sequence | np.ndarray) else (value,)
 
 
-def per_axis(value: T | Sequence[T], rank: int, what: str) -> tuple[T, ...]:
+def per_axis[T](value: T | Sequence[T], rank: int, what: str) -> tuple[T, ...]:
     """One value for each of `rank` axes; a single value stands for all."""
     values: tuple[T, ...] = as_tuple(value)
     if len(values) not in (1, rank):

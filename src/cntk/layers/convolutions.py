@@ -5,8 +5,6 @@ or just (*positions) with `num_filters=None`. `pad`, `strides`, `sharing` and `d
 axis of `filter_shape`.
 """
 
-from __future__ import annotations
-
 from typing import TypedDict
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The convolution layers whose names give the rank of their filters."""
 
-from __future__ import annotations
-
 from cntk.functions import Function
 from cntk.layers.common import (
     GLOROT,

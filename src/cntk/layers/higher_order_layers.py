@@ -1,10 +1,8 @@
 """Layers that combine other layers."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable
-from typing import TypeAlias, TypeVar, overload
+from typing import overload
 
 from cntk.functions import Function
 from cntk.layers.common import (
@@ -17,14 +15,13 @@ from cntk.layers.common import (
 __all__ = ["For", "ResNetBlock", "Sequential", "SequentialClique"]
 
 #: A list is layers in a row, and a tuple is layers side by side.
-Stage: TypeAlias = "Layer | tuple[Layer, ...] | list[Stage]"
-Single = TypeVar("Single", bound=Layer | tuple[Layer, ...])
+type Stage = "Layer | tuple[Layer, ...] | list[Stage]"
 
 
 @overload
 def Sequential(layers: list[Stage], name: str = "") -> Function: ...
 @overload
-def Sequential(layers: Single, name: str = "") -> Single: ...
+def Sequential[Single: Layer | tuple[Layer, ...]](layers: Single, name: str = "") -> Single: ...
 def Sequential(layers: Stage, name: str = "") -> Stage:
     """Applies a list of layers one after another, like `f >> g >> h`. Lists may nest.
 

@@ -1,7 +1,5 @@
 """The feed-forward layers. Each factory creates its parameters and returns a Function that uses them."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike
 

@@ -1,7 +1,5 @@
 """Pooling layers."""
 
-from __future__ import annotations
-
 from cntk import ops
 from cntk.functions import BlockFunction, Function
 from cntk.layers.common import (

@@ -1,10 +1,7 @@
 """Layers that run along a sequence."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,9 +22,9 @@ from cntk.variables import Constant, Variable
 
 __all__ = ["Delay", "Fold", "PastValueWindow", "Recurrence", "RecurrenceFrom", "UnfoldFrom"]
 
-State: TypeAlias = Operand | ArrayLike | None
+type State = Operand | ArrayLike | None
 #: Takes the previous states and a frame, and gives the new states.
-Step: TypeAlias = Callable[..., Operand | tuple[Operand, ...]]
+type Step = Callable[..., Operand | tuple[Operand, ...]]
 
 #: The names of `RecurrenceFrom`'s arguments, one for each state that a step may have.
 _STATE_NAMES = "hcabdefgij"

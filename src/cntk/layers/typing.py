@@ -5,12 +5,10 @@ batch axis. A NumPy float type may precede the dimensions. `float` is a scalar, 
 `Sequence[T]` runs along the default sequence axis, and `SequenceOver[axis][T]` along another.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +25,6 @@ __all__ = [
     "Tensor",
     "tensor",
 ]
-
-Annotated = TypeVar("Annotated", bound=Callable[..., object])
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,7 @@ SequenceOver = SequenceOverMeta()
 Sequence = SequenceOver[SEQUENCE]
 
 
-def Signature(*args: object, **kwargs: object) -> Callable[[Annotated], Annotated]:
+def Signature[Annotated: Callable[..., object]](*args: object, **kwargs: object) -> Callable[[Annotated], Annotated]:
     """A decorator that annotates a Python function's parameters, by position or name. It goes below `@Function`."""
 
     def annotate(function: Annotated) -> Annotated:

@@ -1,7 +1,5 @@
 """What all learners share: their parameters, their rate, and how far training has come."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The functions that make the built-in learners."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

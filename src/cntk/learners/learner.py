@@ -1,7 +1,5 @@
 """Learners whose update is a formula in the IR, which a trainer compiles into its step."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """What the built-in learners do around their rule: clip, L2, the rule, noise, L1."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

@@ -3,8 +3,6 @@
 The formulas are CNTK's, and so are the meaning and order of each rule's state, which checkpoints hold.
 """
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, replace
 from typing import ClassVar

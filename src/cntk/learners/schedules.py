@@ -1,7 +1,5 @@
 """Values that change as training goes on: rates, momenta and minibatch sizes."""
 
-from __future__ import annotations
-
 import bisect
 import enum
 import itertools
@@ -10,7 +8,7 @@ import numbers
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 #: As a `minibatch_size`: the value holds for a whole minibatch, whatever its size.
 IGNORE = 0
@@ -80,7 +78,7 @@ class Schedule:
 
 
 #: A number; or a list with one number per epoch, or `(epochs, number)` for several; or a finished schedule.
-ScheduleLike: TypeAlias = float | Sequence[float | tuple[int, float]] | Schedule
+type ScheduleLike = float | Sequence[float | tuple[int, float]] | Schedule
 
 
 def whole_number(value: object, name: str, least: int = 0) -> int:

@@ -1,7 +1,5 @@
 """A learner whose formula is a graph."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any

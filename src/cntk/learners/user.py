@@ -1,7 +1,5 @@
 """Learners written in Python, which a trainer calls after its compiled step."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """Searching and showing a graph. `depth` is how many levels of blocks to look into; -1 is all."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from pathlib import Path

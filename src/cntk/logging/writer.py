@@ -1,7 +1,5 @@
 """The base of all progress writers: it sums what a trainer reports, and decides when to write."""
 
-from __future__ import annotations
-
 import sys
 import time
 from typing import Self

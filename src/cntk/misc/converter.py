@@ -1,7 +1,5 @@
 """Replaces parts of a model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from cntk import graph

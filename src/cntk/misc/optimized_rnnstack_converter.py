@@ -1,7 +1,5 @@
 """Turns cuDNN's stacks of recurrent cells into layers."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

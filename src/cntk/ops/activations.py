@@ -1,7 +1,5 @@
 """Activation functions."""
 
-from __future__ import annotations
-
 from cntk import graph
 from cntk.functions import Function
 from cntk.graph import Axis, OperandLike, Variable

@@ -1,7 +1,5 @@
 """Arithmetic, comparisons and logic on operands that broadcast as in NumPy, and matrix products."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Sequence

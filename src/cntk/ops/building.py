@@ -1,16 +1,14 @@
 """How the public operations make nodes."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex
 
 from cntk import graph
 from cntk.functions import Function
 from cntk.graph import Axis, OperandLike, Variable
 
-AxisLike: TypeAlias = SupportsIndex | Axis
+type AxisLike = SupportsIndex | Axis
 #: As a seed: take the next one of the process.
 AUTO_SEED = 2**64 - 3
 

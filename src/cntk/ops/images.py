@@ -4,8 +4,6 @@
 rest of the kernel. Padding is chosen so that only the strides shrink the input.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from typing import Any

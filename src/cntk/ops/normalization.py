@@ -1,7 +1,5 @@
 """Normalization of samples and of minibatches."""
 
-from __future__ import annotations
-
 import operator
 import warnings
 from collections.abc import Sequence

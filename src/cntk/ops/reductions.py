@@ -4,10 +4,7 @@
 `Axis.all_static_axes()` give a scalar per sample, and `Axis.all_axes()` gives one for the whole minibatch.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from cntk.functions import Function
 from cntk.graph import Axis, OperandLike
@@ -18,7 +15,7 @@ __all__ = [
     "argmax", "argmin", "reduce_l1", "reduce_l2", "reduce_log_sum_exp", "reduce_max", "reduce_mean", "reduce_min",
     "reduce_prod", "reduce_sum", "reduce_sum_square",
 ]  # fmt: skip
-Over: TypeAlias = AxisLike | Sequence[AxisLike] | None
+type Over = AxisLike | Sequence[AxisLike] | None
 
 
 def _axes(axis: Over) -> list[Axis]:

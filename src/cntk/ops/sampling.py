@@ -1,7 +1,5 @@
 """Dropout, and sampling of classes."""
 
-from __future__ import annotations
-
 import operator
 
 from cntk.functions import Function

@@ -1,7 +1,5 @@
 """Operations along the sequence axis."""
 
-from __future__ import annotations
-
 import functools
 import operator
 import warnings

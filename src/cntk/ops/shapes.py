@@ -1,7 +1,5 @@
 """Operations that move or pick elements, and that convert between static and dynamic axes."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any

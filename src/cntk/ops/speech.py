@@ -1,7 +1,5 @@
 """Stacks of recurrent layers, and connectionist temporal classification (CTC)."""
 
-from __future__ import annotations
-
 import operator
 
 from cntk.functions import Function

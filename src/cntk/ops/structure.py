@@ -1,7 +1,5 @@
 """Variables, and the operations that organise a graph."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any

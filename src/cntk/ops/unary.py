@@ -1,7 +1,5 @@
 """Functions of one operand that work element by element."""
 
-from __future__ import annotations
-
 from cntk.functions import Function
 from cntk.graph import OperandLike
 from cntk.ops.building import apply

@@ -1,7 +1,5 @@
 """Data in the form that the backends take, and the way back to the form that users get."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

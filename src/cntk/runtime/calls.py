@@ -1,7 +1,5 @@
 """A question to a graph that is asked again and again, with its plans."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Reads whatever users give for a variable as a `Batch`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple

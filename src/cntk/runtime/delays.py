@@ -1,7 +1,5 @@
 """Lowers `past_value` and `future_value`, with their initial and carried state."""
 
-from __future__ import annotations
-
 from cntk.graph import Node
 from cntk.runtime.memory import Schema
 from reknit import ir

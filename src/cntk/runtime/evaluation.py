@@ -1,12 +1,10 @@
 """Evaluates one graph, and differentiates it on request."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +22,7 @@ from cntk.runtime.memory import Memory
 from cntk.runtime.plans import Fetch, Plan, Request
 from reknit import ir
 
-Variables: TypeAlias = tuple[Variable, ...]
+type Variables = tuple[Variable, ...]
 #: A product of so many terms costs more to repeat in the backward pass than to copy out and in again.
 _COSTLY_TERMS = 256
 

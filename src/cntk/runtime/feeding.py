@@ -1,9 +1,7 @@
 """Turns a call's data into the arguments of a plan."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +13,9 @@ from cntk.runtime.lowering import Form
 from cntk.runtime.shortcuts import Shortcut, shortcut_for
 
 #: The inputs whose data is not as they declare it, by their index.
-Surprises: TypeAlias = tuple[tuple[int, Form], ...]
+type Surprises = tuple[tuple[int, Form], ...]
 #: A variable's key in the last dictionary; the variable; its shortcut; and the index of its lengths, or else 0.
-_Step: TypeAlias = tuple[Any, Variable, Shortcut, int]
+type _Step = tuple[Any, Variable, Shortcut, int]
 
 
 def _is_ready(batch: Batch, variable: Variable) -> bool:

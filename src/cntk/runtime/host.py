@@ -1,7 +1,5 @@
 """Calls user functions from compiled code."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Moves values between layouts that the graph takes for one axis, but that were computed apart."""
 
-from __future__ import annotations
-
 from reknit import ir
 from reknit.ir import elementwise
 

@@ -1,7 +1,5 @@
 """Turns a graph into the IR."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import math

@@ -1,11 +1,9 @@
 """The recurrent state that one call leaves for the next."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +11,7 @@ from cntk.graph import Node
 from reknit import ir
 
 #: The delays whose frames lie side by side in one array, each with its number of elements.
-Schema: TypeAlias = tuple[tuple[Node, int], ...]
+type Schema = tuple[tuple[Node, int], ...]
 
 
 class Memory:

@@ -1,9 +1,7 @@
 """One compiled program, with the way from its results to what the caller asked for."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,9 +25,9 @@ class Fetch(NamedTuple):
     packed: bool = False
 
 
-Request: TypeAlias = Fetch | ir.Node | ir.Layout
+type Request = Fetch | ir.Node | ir.Layout
 #: Makes one answer from the results of the program and its arguments.
-Answer: TypeAlias = Callable[[list[Any], list[Any]], Any]
+type Answer = Callable[[list[Any], list[Any]], Any]
 
 
 class _OnCurrentDevice:

@@ -1,9 +1,7 @@
 """Feeds data that is just like that of the previous call. For a small model, reading it anew is most of a call."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +10,7 @@ from cntk.runtime.memory import Memory
 from cntk.runtime.plans import Plan
 
 #: The results, or None if the data is not of the same keys, shapes and types, or the graph has been edited.
-Repeat: TypeAlias = Callable[[Any], list[Any] | None]
+type Repeat = Callable[[Any], list[Any] | None]
 
 
 def never(data: Any) -> None:

@@ -3,11 +3,9 @@
 Each gives what `conversion.as_batch` would, or else None.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +16,7 @@ from cntk.runtime.batches import equal_lengths
 from reknit import ir
 
 #: From data to its rows, batch size and lengths.
-Shortcut: TypeAlias = Callable[[Any], tuple[Any, int, ir.Array | None] | None]
+type Shortcut = Callable[[Any], tuple[Any, int, ir.Array | None] | None]
 
 # Looked up once, since each attribute costs a part of a microsecond.
 _contiguous, _array, _Csr, _INDEX = np.ascontiguousarray, np.ndarray, ir.Csr, sparse.INDEX
@@ -78,7 +76,7 @@ def _dense_sequences(shape: tuple[int, ...], dtype: ir.DType) -> Shortcut:
             return None
         try:
             rows = _contiguous(np.concatenate(data, dtype=dtype))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             return None
         return rows, len(data), np.fromiter(map(len, data), np.int64)
 

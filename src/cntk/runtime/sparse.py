@@ -1,7 +1,5 @@
 """Converts between SciPy's sparse matrices and the backends' `Csr`. SciPy is imported only to make a matrix."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """From a block of a config file to a network, in whichever language the block uses."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cntk.graph import DType

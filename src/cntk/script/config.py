@@ -1,19 +1,13 @@
 """Config files: nested blocks of settings that inherit from the blocks around them."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from . import config_syntax as syntax
 from .source import Position, ScriptError, Text, native_path, nearest, warn
-
-T = TypeVar("T")
-Number = TypeVar("Number", int, float)
 
 MAX_GROWTH = 1_000_000  # characters that variables may add to one value
 COMMAND_LINE = "<command line>"
@@ -300,15 +294,15 @@ class Config:
             raise ScriptError(f"'{name}' is missing, and '{slip}' is unknown", unused[slip].position(), slip, [name])
         raise ScriptError(f"{self.name or 'the configuration'} needs a value for '{name}'", self.position)
 
-    def _get(self, name: str, default: T | None, convert: Callable[[Text], T]) -> T:
+    def _get[T](self, name: str, default: T | None, convert: Callable[[Text], T]) -> T:
         return convert(self.text(name)) if default is None or name in self else default
 
-    def _at_least(self, name: str, value: Number, least: float) -> Number:
+    def _at_least[Number: (int, float)](self, name: str, value: Number, least: float) -> Number:
         if value < least:
             raise self.error(name, f"{name} must be at least {least}")
         return value
 
-    def _array(self, name: str, default: Sequence[T] | None, convert: Callable[[Text], T]) -> list[T]:
+    def _array[T](self, name: str, default: Sequence[T] | None, convert: Callable[[Text], T]) -> list[T]:
         if default is not None and name not in self:
             return list(default)
         values = [convert(item) for item in syntax.items(self.text(name))]

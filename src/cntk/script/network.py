@@ -1,7 +1,5 @@
 """A graph with the names and groups that a script gave its nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path

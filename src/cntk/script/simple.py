@@ -1,7 +1,5 @@
 """`SimpleNetworkBuilder`: standard networks from a list of layer sizes."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 

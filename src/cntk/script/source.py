@@ -1,7 +1,5 @@
 """Text that remembers where it came from, and the errors that point there."""
 
-from __future__ import annotations
-
 import difflib
 import os
 import warnings

@@ -1,18 +1,14 @@
 """The lazy values of BrainScript and NDL. Besides these there are floats, strings, booleans, vertices and drafts."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from cntk.script.drafts.draft import Draft
 from cntk.script.drafts.vertices import Vertex, constant
 from cntk.script.source import Position, ScriptError
-
-T = TypeVar("T")
 
 MAX_ITEMS = 100_000  # in an array
 MAX_TEXT = 1_000_000  # characters in a string
@@ -92,7 +88,7 @@ class Thunk:
             self._compute = None
         return self._value
 
-    def expect(self, kind: type[T]) -> T:
+    def expect[T](self, kind: type[T]) -> T:
         value = self.force()
         if not isinstance(value, kind) or isinstance(value, Unknown):
             raise self.mismatch(_NOUNS[kind])

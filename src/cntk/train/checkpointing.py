@@ -1,7 +1,5 @@
 """What a trainer's checkpoint holds, in CNTK's layout."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

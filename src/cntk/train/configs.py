@@ -1,12 +1,10 @@
 """What a session does besides training, and how often."""
 
-from __future__ import annotations
-
 import enum
 import os
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from cntk.formats.files import FileName
 from cntk.functions import Function
@@ -23,7 +21,7 @@ class DataUnit(enum.IntEnum):
 
 
 #: A number of samples, or `(number, unit)`. 0 is never, and None is only at the end of training.
-Frequency: TypeAlias = int | tuple[int, DataUnit] | None
+type Frequency = int | tuple[int, DataUnit] | None
 
 
 def period(frequency: Frequency) -> tuple[int, DataUnit]:

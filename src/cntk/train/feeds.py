@@ -1,12 +1,10 @@
 """Minibatches for a session, from a source or straight from arrays."""
 
-from __future__ import annotations
-
 import numbers
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from cntk.eval.criteria import Total
 from cntk.eval.evaluator import Evaluator
@@ -24,7 +22,7 @@ from cntk.io import (
 from cntk.learners.schedules import Schedule, learning_parameter_schedule, whole_number
 from cntk.workers import World
 
-Streams: TypeAlias = Mapping[Variable, StreamInformation]
+type Streams = Mapping[Variable, StreamInformation]
 #: A limit or frequency that is never reached.
 UNLIMITED = sys.maxsize
 

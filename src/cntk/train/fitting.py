@@ -1,9 +1,7 @@
 """`Function.train` and `Function.test`: a session in one call, which returns what it saw."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from cntk import runtime
 from cntk.eval.criteria import Criterion
@@ -16,8 +14,6 @@ from cntk.train.configs import CheckpointConfig, CrossValidationConfig, Frequenc
 from cntk.train.feeds import Feed, Measurement, Streams, as_arrays, as_sizes, is_source
 from cntk.train.trainer import Trainer
 from cntk.train.training_session import TrainingSession
-
-T = TypeVar("T")
 
 
 class _Collector(ProgressWriter):
@@ -123,7 +119,7 @@ def _samples_in(data: Any, function: Function) -> int:
     return len(first) if isinstance(first, list) else int(first.shape[0])
 
 
-def _only(kind: type[T], callbacks: list[Any]) -> T | None:
+def _only[T](kind: type[T], callbacks: list[Any]) -> T | None:
     found = [callback for callback in callbacks if isinstance(callback, kind)]
     if len(found) > 1:
         raise ValueError(f"callbacks may hold only one {kind.__name__}")

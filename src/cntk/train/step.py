@@ -1,7 +1,5 @@
 """One training step as a program: forward, loss, metrics, backward and updates."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

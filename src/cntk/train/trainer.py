@@ -1,12 +1,10 @@
 """Trains a model, one minibatch at a time."""
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from cntk import graph, probes, runtime
 from cntk.device import DeviceDescriptor, computing_on, is_current
@@ -26,7 +24,7 @@ from cntk.train.distributed.team import Team
 from cntk.train.step import MOST_STEPS, Step
 from cntk.workers import world
 
-AnyLearner: TypeAlias = Learner | UserLearner | DistributedLearner
+type AnyLearner = Learner | UserLearner | DistributedLearner
 
 
 class Trainer(Evaluator):

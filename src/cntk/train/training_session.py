@@ -1,7 +1,5 @@
 """A whole training run: the loop, with progress, checkpoints, cross validation and a final test."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Callable

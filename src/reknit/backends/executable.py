@@ -1,7 +1,5 @@
 """What every backend makes of a program, and the rules that they share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -24,8 +22,8 @@ class Executable(Protocol):
 
         A batch layout is its size, an `int`; a sequence layout is its lengths, an int64 array. A sparse value is a
         `Csr`. A dense value is a C-contiguous array of its exact dtype: of its shape if it has no layout, and otherwise
-        (rows, *shape), with sequences end to end. Results take the same forms, and belong to the caller. An argument may
-        also have another shape, strides or real type, with the same elements in the same order.
+        (rows, *shape), with sequences end to end. Results take the same forms, and belong to the caller. An argument
+        may also have another shape, strides or real type, with the same elements in the same order.
         """
 
 

@@ -1,7 +1,5 @@
 """The GPUs that JAX offers, and locks on them. Where no plugin for them is installed, JAX is not even imported."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import os

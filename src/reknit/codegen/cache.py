@@ -1,7 +1,5 @@
 """Machine code on disk, by content. Whatever goes wrong here costs only a recompile."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import os

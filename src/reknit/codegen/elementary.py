@@ -1,7 +1,5 @@
 """The elementary functions on vectors of either float type, within a few ulp. LLVM has them only for scalars."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

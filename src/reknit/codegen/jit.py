@@ -1,7 +1,5 @@
 """From LLVM text to an object file, and from there into this process."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import os

@@ -1,7 +1,5 @@
 """LLVM modules and functions as text, with structured control flow."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The processor that code is generated for."""
 
-from __future__ import annotations
-
 import functools
 import os
 from dataclasses import dataclass

@@ -1,10 +1,8 @@
 """Typed LLVM values, whose Python operators emit instructions. Python numbers mix in, and fold where they can."""
 
-from __future__ import annotations
-
 import struct
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 
 @dataclass(frozen=True)
@@ -257,8 +255,8 @@ class Value:
         return self.f.emit(self.element, f"atomicrmw {op} {self}, {self._as_element(x)} seq_cst")
 
 
-Number: TypeAlias = Value | float
-Int: TypeAlias = Value | int
+type Number = Value | float
+type Int = Value | int
 
 
 def minimum(a: Int, b: Int) -> Any:

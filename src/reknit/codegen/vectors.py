@@ -1,7 +1,5 @@
 """Loops, loads and stores over runs of numbers, a vector at a time. None of them touches memory past its run."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 

@@ -1,19 +1,16 @@
 """Nodes and programs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from reknit.ir.sizes import Layout, Shape, Size
 from reknit.ir.storage import Array, Storage
 
-T = TypeVar("T")
-DType: TypeAlias = np.dtype[Any]
+type DType = np.dtype[Any]
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 #: What the user calls the nodes that are being built. Errors and profiles repeat it.
@@ -95,7 +92,7 @@ class Node:
         return elementwise("div", other, self)
 
 
-Operand: TypeAlias = Node | float
+type Operand = Node | float
 
 UNARY = frozenset(
     {"copy", "neg", "abs", "floor", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid"}
@@ -145,7 +142,7 @@ def elementwise(op: str, *operands: Operand, **attrs: Any) -> Node:
     return Node(op, args, type, **attrs)
 
 
-def postorder(roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> list[T]:
+def postorder[T](roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> list[T]:
     """All that `roots` reach, children first except around a cycle. It uses no recursion."""
     order: list[T] = []
     seen: set[T] = set()

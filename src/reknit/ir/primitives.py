@@ -3,20 +3,18 @@
 Axes count from 0 over the static shape, and the dynamic axes are implicit. Indices and truth values are floats.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from reknit.ir.nodes import FLOAT64, DType, Node, Operand, Type, elementwise, full, joint_layout, joint_shape
 from reknit.ir.sizes import Dim, Layout, Shape, at_least_zero, product
 from reknit.ir.storage import Array, Storage
 
-Reduction: TypeAlias = Literal["sum", "max", "min", "prod"]
+type Reduction = Literal["sum", "max", "min", "prod"]
 #: `rule(gradient, result, *inputs)` gives one gradient, or None, per input. Broadcasting is undone for it.
-GradientRule: TypeAlias = Callable[..., Sequence[Node | None]]
+type GradientRule = Callable[..., Sequence[Node | None]]
 #: `rule(gradients, results, inputs)`, with None for a result that has no gradient.
-HostRule: TypeAlias = Callable[[list[Node | None], list[Node], list[Node]], Sequence[Node | None]]
+type HostRule = Callable[[list[Node | None], list[Node], list[Node]], Sequence[Node | None]]
 
 
 def _require(condition: object, message: str) -> None:

@@ -1,13 +1,11 @@
 """Layouts of the dynamic axes, and the sizes that are known only at run time."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 _serials = itertools.count()
 
@@ -56,7 +54,7 @@ class Quotient:
         return f"(({self.dividend})//{self.divisor})"
 
 
-Atom: TypeAlias = Extent | Quotient
+type Atom = Extent | Quotient
 
 
 def _atom_order(atom: Atom) -> tuple[Any, ...]:
@@ -118,8 +116,8 @@ class Size:
                 yield from [atom.layout] if isinstance(atom, Extent) else atom.dividend.layouts()
 
 
-Dim: TypeAlias = int | Size
-Shape: TypeAlias = tuple[Dim, ...]
+type Dim = int | Size
+type Shape = tuple[Dim, ...]
 
 
 def _terms(dim: Dim) -> tuple[tuple[tuple[Atom, ...], int], ...]:

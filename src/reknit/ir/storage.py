@@ -1,15 +1,13 @@
 """Memory that outlives a call: parameters, learner state, counters."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 ALIGNMENT = 64
 #: Spare bytes after the data of every block that Reknit allocates, so that a tile may load whole vectors at an edge.

@@ -1,7 +1,5 @@
 """Programs as text."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from reknit.ir.nodes import Node, Program

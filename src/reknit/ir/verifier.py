@@ -1,7 +1,5 @@
 """Checks what the primitives cannot check as they are made: that a whole program is well formed."""
 
-from __future__ import annotations
-
 from reknit.ir.nodes import ELEMENTWISE, Node, Program, joint_layout, joint_shape
 from reknit.ir.sizes import Layout, product
 

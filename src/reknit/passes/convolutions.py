@@ -1,7 +1,5 @@
 """Expands convolutions into matrix products over windows. A backend that reads windows in place copies nothing."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

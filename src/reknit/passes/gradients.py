@@ -1,7 +1,5 @@
 """Reverse-mode gradients, through cycles too."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections import defaultdict

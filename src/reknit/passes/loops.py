@@ -1,16 +1,11 @@
 """Finds the loops over time: the strongly connected components of a program."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from reknit import ir
 from reknit.ir import Node
-
-T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -22,7 +17,7 @@ class Loop:
     forward: bool
 
 
-def components(roots: Iterable[T], needs: Callable[[T], Iterable[T]]) -> list[list[T]]:
+def components[T](roots: Iterable[T], needs: Callable[[T], Iterable[T]]) -> list[list[T]]:
     """The strongly connected components that `roots` reach, each after those it needs (Kosaraju's method)."""
     order = ir.postorder(roots, needs)
     users: dict[T, list[T]] = defaultdict(list)

@@ -1,7 +1,5 @@
 """Applies a rule to every node of a program, operands first, and merges the nodes that are equal."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 
 from reknit import ir

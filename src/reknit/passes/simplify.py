@@ -1,7 +1,5 @@
 """Rewrites that make a program smaller. They run after the gradients are taken, and erase the custom ones."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

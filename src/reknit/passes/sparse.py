@@ -12,8 +12,6 @@ a matrix with `width` columns.
     replace_rows(values, index)      as an update: only these rows of the storage change
 """
 
-from __future__ import annotations
-
 import functools
 
 from reknit import ir

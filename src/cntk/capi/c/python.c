@@ -21,13 +21,6 @@ static PyStatus initialize(void) {
     return status;
 }
 
-/* Before Python 3.12, cffi uses this type's version tag as a lock, and aborts if a running Python has given it one. */
-static void clear_capsule_tag(void) {
-    PyGILState_STATE state = PyGILState_Ensure();
-    PyType_Modified(&PyCapsule_Type);
-    PyGILState_Release(state);
-}
-
 __attribute__((visibility("hidden"))) const char *cntk_start_python(void) {
     if (!Py_IsInitialized()) {
 #ifndef _WIN32
@@ -39,6 +32,5 @@ __attribute__((visibility("hidden"))) const char *cntk_start_python(void) {
         if (PyStatus_Exception(status)) return status.err_msg ? status.err_msg : "it exited";
         PyEval_SaveThread();
     }
-    clear_capsule_tag();
     return NULL;
 }

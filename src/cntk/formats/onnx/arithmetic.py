@@ -1,7 +1,5 @@
 """Element-wise operators, reductions and matrix products."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Finds the batch and the sequences among the axes of an imported model's inputs and outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import onnx

@@ -1,7 +1,5 @@
 """Collects the operators of an ONNX graph."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from collections import ChainMap

@@ -3,14 +3,12 @@
 A cell is known by its formula, whichever layer, language or file it came from. Any other loop remains a `Scan`.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +19,7 @@ from reknit.ir import Node
 from reknit.passes.loops import Loop
 
 #: An operation and the patterns of its operands; a literal; or a name for whatever stands there.
-Pattern: TypeAlias = tuple[Any, ...] | float | str
+type Pattern = tuple[Any, ...] | float | str
 
 _LSTM_OUTPUT = ("mul", ("sigmoid", "o"), ("tanh", "cell"))
 _LSTM_CELL = ("add", ("mul", ("sigmoid", "f"), "old"), ("mul", ("sigmoid", "i"), ("tanh", "c")))

@@ -1,7 +1,5 @@
 """Rewrites convolution and pooling to have channels first and padding of their own, which runtimes can fuse."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

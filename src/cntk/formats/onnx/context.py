@@ -1,7 +1,5 @@
 """What the operators of one imported model share: its symbolic sizes, and the moves between kinds of axes."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace

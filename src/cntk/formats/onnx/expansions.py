@@ -1,7 +1,5 @@
 """Rewrites a program in the operators that ONNX has, and in the forms that runtimes are fast at."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from cntk.formats.onnx import channels

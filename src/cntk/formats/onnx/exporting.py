@@ -1,7 +1,5 @@
 """A graph to an ONNX model: lowers it for evaluation, and declares its inputs, weights and outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from importlib.metadata import version
 

@@ -1,7 +1,5 @@
 """Computes at load time what exporters compute from shapes and small constants."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -68,7 +66,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "Max": _max,
     "Mul": np.multiply,
     "Neg": np.negative,
-    "ReduceProd": lambda x, axes=None, keepdims=1: None if x.ndim > 1 else np.prod(x, keepdims=bool(keepdims)),
+    "ReduceProd": lambda x, axes=None, keepdims=1: None if x.ndim > 1 else x.prod(keepdims=bool(keepdims)),
     "Reshape": lambda x, shape, allowzero=0: x.reshape(new_shape(x.shape, shape.tolist(), allowzero)),
     "Slice": _slice,
     "Squeeze": lambda x, axes=None: np.squeeze(x, None if axes is None else tuple(axes)),

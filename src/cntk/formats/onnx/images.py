@@ -1,7 +1,5 @@
 """Operators on (images, channels, *space)."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,11 +1,9 @@
 """An ONNX model to a graph, operator by operator."""
 
-from __future__ import annotations
-
 import functools
 from collections import ChainMap
 from collections.abc import Callable, MutableMapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx
@@ -21,7 +19,7 @@ from reknit import ir
 
 _OLDEST_OPSET = 7
 _MOST_AXES = 32
-Scope: TypeAlias = MutableMapping[str, Value]
+type Scope = MutableMapping[str, Value]
 
 
 def to_graph(model: onnx.ModelProto, read: Callable[[onnx.TensorProto], ir.Array]) -> graph.Node:

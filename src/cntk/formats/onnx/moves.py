@@ -1,7 +1,5 @@
 """Operators that make, move or pick elements."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The values of an IR program as ONNX tensors: (batch, time, *shape), less the dynamic axes that a value lacks."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass

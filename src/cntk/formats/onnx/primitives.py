@@ -1,7 +1,5 @@
 """Each primitive of the IR as ONNX operators."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,11 +1,9 @@
 """`Scan` and the recurrent layers, as cycles through `past_value` and `future_value`."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +17,7 @@ from cntk.formats.v1.table import op
 from cntk.graph import Variable
 
 #: From the states and one frame of each input, to the next states and one frame of each output.
-Step: TypeAlias = Callable[[list[Tensor]], Sequence[Value]]
+type Step = Callable[[list[Tensor]], Sequence[Value]]
 
 
 def _recur(

@@ -1,7 +1,5 @@
 """An ONNX model on disk: one file, and perhaps files of weights beside it."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from pathlib import Path

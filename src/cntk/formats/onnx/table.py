@@ -4,22 +4,18 @@ An entry is `build(context, *inputs, **attributes)` with ONNX's names, so a sett
 one parameter for both. An attribute that an entry has no parameter for is refused.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import onnx
 
 from reknit import ir
 
-Entry = TypeVar("Entry", bound=Callable[..., Any])
-
 OPERATORS: dict[str, Callable[..., Any]] = {}
 
 
-def operator(name: str) -> Callable[[Entry], Entry]:
+def operator[Entry: Callable[..., Any]](name: str) -> Callable[[Entry], Entry]:
     def enter(build: Entry) -> Entry:
         OPERATORS[name] = build
         return build

@@ -4,11 +4,8 @@ ONNX has only plain axes, some of them with symbolic sizes. A `Tensor` records w
 dynamic axes. Those stay dynamic until an operator needs them static, so an imported model is an ordinary one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from cntk import graph
 from cntk.formats.v1.table import op, transposed
@@ -27,7 +24,7 @@ class Dynamic:
     sizes: ir.Shape
 
 
-Axes: TypeAlias = tuple[ir.Dim | Dynamic, ...]
+type Axes = tuple[ir.Dim | Dynamic, ...]
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ class Tensor:
 
 
 #: A small constant stays an array. One that describes a shape may hold symbolic sizes.
-Value: TypeAlias = Tensor | ir.Array
+type Value = Tensor | ir.Array
 
 
 def static_dims(axes: Iterable[ir.Dim | Dynamic]) -> ir.Shape:

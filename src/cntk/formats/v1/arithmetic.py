@@ -1,7 +1,5 @@
 """The v1 nodes for products, normalization and noise."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import operator

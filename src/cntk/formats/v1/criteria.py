@@ -1,7 +1,5 @@
 """The v1 criteria, which are sums over the minibatch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

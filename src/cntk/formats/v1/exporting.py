@@ -1,7 +1,5 @@
 """A graph to the records of a v1 file, for the operations that v1 can store."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

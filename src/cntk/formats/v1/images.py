@@ -1,7 +1,5 @@
 """The v1 nodes that slide a window over an image, or cut a part out of one."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Sequence

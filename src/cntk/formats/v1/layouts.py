@@ -5,8 +5,6 @@ count. A field without a name gives several attributes. A field that a version l
 attributes, and its builder has the default.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 NEWEST = 31

@@ -1,7 +1,5 @@
 """The records of a v1 file to a graph."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import defaultdict

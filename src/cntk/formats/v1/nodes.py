@@ -1,7 +1,5 @@
 """Builds any v1 node. The modules that it imports enter their nodes in the table; see `table.py`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from cntk.formats.v1 import arithmetic, criteria, images, sequences, shapes

@@ -1,7 +1,5 @@
 """The bytes of a v1 model to a list of node records. Nothing here knows what a node computes."""
 
-from __future__ import annotations
-
 import math
 import re
 import struct

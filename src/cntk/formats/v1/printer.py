@@ -1,7 +1,5 @@
 """Node records to the bytes of a v1 model of the newest version: the reverse of `parser.py`."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The v1 nodes that work along sequences."""
 
-from __future__ import annotations
-
 from cntk.formats.v1.table import Attrs, dynamic_axes, node, op
 from cntk.graph import Variable
 

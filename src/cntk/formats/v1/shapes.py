@@ -1,7 +1,5 @@
 """The v1 nodes that rearrange, slice, join and reduce tensors."""
 
-from __future__ import annotations
-
 import math
 
 from cntk.formats.v1.table import Attrs, axis, flat, node, of_rank, op, reshaped, transposed

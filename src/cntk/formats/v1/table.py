@@ -4,17 +4,14 @@ An entry takes a node's attributes and its inputs, both as v1 has them: shapes a
 the fastest one, and the weights of a product come first. It returns the output, made of the graph's own operations.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from cntk import graph
 from cntk.graph import Axis, Variable
 
-Attrs: TypeAlias = Mapping[str, Any]
-Builder = TypeVar("Builder", bound=Callable[..., Variable])
+type Attrs = Mapping[str, Any]
 
 NODES: dict[str, Callable[..., Variable]] = {}
 MOST_AXES = 12
@@ -23,7 +20,7 @@ BATCH_ONLY = "__noSequenceAxis"
 AXIS_GROUPS = {0: Axis.all_static_axes(), -1: Axis.all_axes(), -2: Axis("__operandSequenceAxis"), -3: graph.BATCH}
 
 
-def node(*types: str, **fixed: object) -> Callable[[Builder], Builder]:
+def node[Builder: Callable[..., Variable]](*types: str, **fixed: object) -> Callable[[Builder], Builder]:
     """Enters the decorated `builder(attrs, *inputs)` for these node types, which have the `fixed` attributes too."""
 
     def enter(builder: Builder) -> Builder:

@@ -1,7 +1,5 @@
 """The attributes of a node as a file holds them, where CNTK insists on the type of each."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,14 +1,12 @@
 """The dictionary of a v2 model: a list of variables and a list of functions, which refer to each other by uid."""
 
-from __future__ import annotations
-
-from typing import Any, TypeAlias
+from typing import Any
 
 from cntk.formats.files import FormatError
 from cntk.graph.variables import Kind
 from reknit import ir
 
-Entry: TypeAlias = dict[str, Any]
+type Entry = dict[str, Any]
 
 KINDS: tuple[Kind, ...] = ("Input", "Output", "Parameter", "Constant", "Placeholder")
 #: A file names an operation by its position here.

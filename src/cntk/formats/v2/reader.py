@@ -1,9 +1,7 @@
 """A v2 document to a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +13,7 @@ from cntk.formats.v2.document import Document, Entry
 from cntk.graph import Constant, Node, Parameter, Variable
 
 #: Makes the node of a user function from its inputs, its name and what the file holds of it.
-Revive: TypeAlias = Callable[[list[Variable], str, dict[str, Any]], Node]
+type Revive = Callable[[list[Variable], str, dict[str, Any]], Node]
 
 
 def to_graph(model: Document, revive: Revive) -> Node:

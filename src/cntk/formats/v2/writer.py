@@ -1,7 +1,5 @@
 """A graph to a v2 document."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cntk import graph

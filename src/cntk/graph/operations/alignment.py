@@ -1,7 +1,5 @@
 """CTC and edit distance, which align two sequences. Both are host calls."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Mapping, Sequence

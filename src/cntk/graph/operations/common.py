@@ -4,18 +4,14 @@ Attributes are those of CNTK's model files. Shapes among them are row-major and 
 lists with one entry per axis start with the last axis.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from cntk.graph.axes import END_INDEX, Axes, Axis
 from cntk.graph.nodes import Node
 from cntk.graph.table import define
 from cntk.graph.types import FREE, INFERRED, Shape
 from reknit import ir
-
-Formula = TypeVar("Formula", bound=Callable[..., ir.Node])
 
 _OPEN_SIZES = {INFERRED: ir.Layout().rows, FREE: ir.Layout().rows}
 
@@ -36,7 +32,7 @@ def traced(formula: Callable[..., ir.Node]) -> Callable[[Node], Shape]:
     return lambda node: declared(formula(node, *(stand_in(x.shape) for x in node.inputs)).shape)
 
 
-def define_formula(name: str, **rules: Any) -> Callable[[Formula], Formula]:
+def define_formula[Formula: Callable[..., ir.Node]](name: str, **rules: Any) -> Callable[[Formula], Formula]:
     """Defines an operation by `formula(node, *operands)`, which is its lowering and, by default, its shape rule."""
 
     def enter(formula: Formula) -> Formula:

@@ -4,8 +4,6 @@ The kernel's last axes are a window with one size for each axis of the operand, 
 maps. To CNTK the channels are an axis like any other, which the window usually happens to cover.
 """
 
-from __future__ import annotations
-
 from cntk.graph.axes import UNKNOWN_AXES, Axes
 from cntk.graph.nodes import Node
 from cntk.graph.operations.common import declared, maximum, move_axis, stand_in, with_size

@@ -1,7 +1,5 @@
 """The losses and metrics that are operations of their own. Most are sums over the whole minibatch."""
 
-from __future__ import annotations
-
 from cntk.graph.nodes import Node
 from cntk.graph.operations.common import (
     at_most,

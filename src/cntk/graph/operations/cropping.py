@@ -1,7 +1,5 @@
 """Cropping one image to the size of another, at offsets that may follow from how both were computed."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

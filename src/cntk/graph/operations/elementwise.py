@@ -1,7 +1,5 @@
 """Operations that work element by element."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

@@ -1,7 +1,5 @@
 """Operations that make or use indices."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Batch normalization."""
 
-from __future__ import annotations
-
 import math
 import weakref
 

@@ -1,7 +1,5 @@
 """Pooling, unpooling and pooling of regions."""
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import Any

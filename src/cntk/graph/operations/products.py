@@ -1,7 +1,5 @@
 """Matrix products."""
 
-from __future__ import annotations
-
 from cntk.graph.axes import UNKNOWN_AXES, Axes
 from cntk.graph.nodes import Node
 from cntk.graph.operations.common import with_rank, with_size

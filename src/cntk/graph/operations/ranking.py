@@ -1,7 +1,5 @@
 """LambdaRank and NDCG, which judge the order of the samples within each group. Both are host calls."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Stacks of recurrent layers whose weights lie in one parameter, in cuDNN's order."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

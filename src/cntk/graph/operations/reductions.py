@@ -1,7 +1,5 @@
 """Reductions over static and dynamic axes, and the softmax family."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

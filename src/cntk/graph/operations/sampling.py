@@ -1,7 +1,5 @@
 """Operations that draw random numbers."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

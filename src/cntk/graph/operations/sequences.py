@@ -1,7 +1,5 @@
 """Operations that make, remove or pick from dynamic axes."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cntk.graph.axes import BATCH, UNKNOWN_AXES, Axes, Axis, as_axes

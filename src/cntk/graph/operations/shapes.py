@@ -1,7 +1,5 @@
 """Operations that move elements among the static axes."""
 
-from __future__ import annotations
-
 import math
 
 from cntk.graph.axes import END_INDEX, Axis

@@ -1,7 +1,5 @@
 """The operations that give a graph its structure: tuples, blocks, aliases, delays and calls to user code."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 

@@ -1,14 +1,10 @@
 """The geometry of a window that slides over an array, as convolution and pooling use it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from reknit import ir
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,7 @@ class Steps(NamedTuple):
         return (count - 1) * self.stride + self.span - self.padding
 
 
-def spread(values: Sequence[T], window_rank: int, defaults: Sequence[T]) -> list[T]:
+def spread[T](values: Sequence[T], window_rank: int, defaults: Sequence[T]) -> list[T]:
     """One entry per axis. `values` are for the last axes; the first repeats over the window, and then come defaults."""
     if not 0 < len(values) <= len(defaults):
         raise ValueError(f"the operand has {len(defaults)} axes, but a setting of the window is {tuple(values)}")

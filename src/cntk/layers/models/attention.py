@@ -1,7 +1,5 @@
 """Additive attention (Bahdanau, Cho and Bengio, 2015)."""
 
-from __future__ import annotations
-
 import warnings
 
 from cntk import ops

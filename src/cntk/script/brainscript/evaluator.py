@@ -1,7 +1,5 @@
 """Evaluates BrainScript. Members, arguments and the items of arrays are computed only when they are needed."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path

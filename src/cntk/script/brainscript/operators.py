@@ -1,7 +1,5 @@
 """What BrainScript's operators do to numbers, strings, nodes, functions, arrays and records."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

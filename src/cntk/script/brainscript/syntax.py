@@ -1,7 +1,5 @@
 """BrainScript's grammar. Line ends mean nothing: a member ends where its expression cannot go on."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from pathlib import Path

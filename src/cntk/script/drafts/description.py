@@ -3,8 +3,6 @@
 It holds the vertices and the groups. The values stay in the graph, where they are found by name.
 """
 
-from __future__ import annotations
-
 import json
 import zlib
 from collections.abc import Mapping

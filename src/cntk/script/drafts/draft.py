@@ -1,7 +1,5 @@
 """A network that can still be edited."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections import deque

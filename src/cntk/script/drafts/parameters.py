@@ -1,7 +1,5 @@
 """Parameters, and the ways in which scripts give them their first values."""
 
-from __future__ import annotations
-
 import math
 import warnings
 

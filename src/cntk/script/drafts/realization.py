@@ -1,7 +1,5 @@
 """Vertices to the variables of a graph."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

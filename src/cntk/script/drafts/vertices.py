@@ -1,7 +1,5 @@
 """The nodes of a draft. Their attributes follow `formats.v1`: shapes are column-major, and axes count from 1."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any

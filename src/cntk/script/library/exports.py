@@ -1,11 +1,14 @@
-"""Makes Python functions callable from scripts. Their annotations say how each argument is read."""
+"""Makes Python functions callable from scripts. Their annotations say how each argument is read.
+
+It is the text of an annotation that counts, so their modules import `annotations` from `__future__`.
+"""
 
 from __future__ import annotations
 
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from cntk.formats.v1.table import MOST_AXES
 from cntk.script.drafts.draft import Draft, group_of
@@ -13,10 +16,9 @@ from cntk.script.drafts.vertices import Vertex, late
 from cntk.script.source import ScriptError
 from cntk.script.values import Array, Function, Place, Record, Thunk
 
-F = TypeVar("F", bound=Callable[..., Any])
 #: Sizes in column-major order. A single number is a shape of one axis.
-Dims: TypeAlias = tuple[int, ...]
-Flags: TypeAlias = tuple[bool, ...]
+type Dims = tuple[int, ...]
+type Flags = tuple[bool, ...]
 
 #: The standard library, by dotted names such as `BS.Loop.IsFirst`.
 EXPORTS: dict[str, Any] = {}
@@ -117,7 +119,7 @@ class Builtin(Function):
         return result.force()
 
 
-def export(*names: str, **settings: Any) -> Callable[[F], F]:
+def export[F: Callable[..., Any]](*names: str, **settings: Any) -> Callable[[F], F]:
     """Enters a function in the standard library, with `settings` as `Builtin` takes them."""
 
     def enter(body: F) -> F:

@@ -7,7 +7,7 @@ previous state, and gives a second input or `None`.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from cntk.script.drafts import parameters
 from cntk.script.drafts.vertices import Vertex, late, node
@@ -16,7 +16,7 @@ from cntk.script.library.exports import EXPORTS, Builtin, Dims, export, read
 from cntk.script.library.sequences import FUTURE, PAST, delay
 from cntk.script.values import Function, Place, Record, Thunk
 
-State: TypeAlias = dict[str, Any]
+type State = dict[str, Any]
 
 MAX_LAYERS = 1_000
 
@@ -206,7 +206,7 @@ def _gru_step(size: int, _: int, x: Vertex, second: Vertex | None, before: Thunk
     return {"h": (1 - update) * candidate + update * h, "c": candidate, "dim": size}
 
 
-Step: TypeAlias = Callable[[int, int, Vertex, Vertex | None, Thunk, bool], State]
+type Step = Callable[[int, int, Vertex, Vertex | None, Thunk, bool], State]
 
 
 @export("BS.RNNs.GRU", step=_gru_step)

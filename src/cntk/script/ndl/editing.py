@@ -1,12 +1,9 @@
 """MEL: NDL statements add nodes to the default model, and commands load, change and save models."""
 
-from __future__ import annotations
-
 import inspect
 import itertools
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeAlias
 
 from cntk.graph import DType, Variable
 from cntk.script.config import Config
@@ -21,7 +18,7 @@ from cntk.script.source import ScriptError, native_path, warn
 from cntk.script.values import Place
 
 #: Writes some nodes of a network to a text file, with their values or without.
-Dump: TypeAlias = Callable[[Network, list[Variable], Path, bool], None]
+type Dump = Callable[[Network, list[Variable], Path, bool], None]
 
 _GRADIENT = ("needsgradient", "needgradient", "computegradient")
 _PROPERTIES = ("learningRateMultiplier", "needsGradient", "freezeParameters", *TAGS)

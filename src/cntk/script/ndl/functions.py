@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from cntk.script.drafts.vertices import Vertex, late, node
 from cntk.script.library import EXPORTS, images, leaves, nodes, sequences
 from cntk.script.library.exports import Builtin, Dims, read
 from cntk.script.values import Place, Thunk
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 FUNCTIONS = {name: f for name, f in EXPORTS.items() if isinstance(f, Builtin) and "." not in name}
 _ABBREVIATIONS = {
@@ -30,7 +28,7 @@ _ABBREVIATIONS = {
 FUNCTIONS.update({short: FUNCTIONS[name] for short, name in _ABBREVIATIONS.items()})
 
 
-def _function(*names: str, **settings: Any) -> Callable[[F], F]:
+def _function[F: Callable[..., Any]](*names: str, **settings: Any) -> Callable[[F], F]:
     def enter(body: F) -> F:
         FUNCTIONS.update(dict.fromkeys(names, Builtin(body, names[0], **settings)))
         return body

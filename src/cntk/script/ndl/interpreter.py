@@ -1,7 +1,5 @@
 """Evaluates NDL. Names ignore case, and may be used before the line that defines them."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections import defaultdict

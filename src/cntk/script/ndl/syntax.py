@@ -1,7 +1,5 @@
 """The grammar of NDL and MEL, and the statements that it gives."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """Training in blocks: each worker updates its own model, and after a block of samples they merge their models."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """What a script may ask about the workers of its job."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from cntk.workers import world

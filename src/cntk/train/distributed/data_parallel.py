@@ -1,7 +1,5 @@
 """Data-parallel training: the workers add up their gradients, and each makes the same update."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Mapping, Sequence

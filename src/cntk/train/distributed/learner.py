@@ -1,9 +1,7 @@
 """What all distributed learners share: the order of events in a step, the counts, and the start from one model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +22,7 @@ class Rows(NamedTuple):
     values: Array
 
 
-Gradients: TypeAlias = Mapping[Parameter, Array | Rows]
+type Gradients = Mapping[Parameter, Array | Rows]
 
 
 class Report(NamedTuple):

@@ -1,7 +1,5 @@
 """Adds up dense arrays over all workers, in one flat buffer for each data type."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A trainer's part in a job: it runs this worker's minibatch, and leaves the joint loss and metrics."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence

@@ -3,8 +3,6 @@
 The same in Python would cost more than a small network's whole step.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from reknit.backends.llvm.workspace import ARRAY, HEADER

@@ -1,7 +1,5 @@
 """Runs forward recurrences in blocks of time, so that the values between their kernels need only bounded memory."""
 
-from __future__ import annotations
-
 import enum
 from collections import defaultdict
 from collections.abc import Hashable

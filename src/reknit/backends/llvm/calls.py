@@ -1,7 +1,5 @@
 """Emits the calls of a program's steps: one after another, for each time step, or for each block of time."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """A program as machine code in this process."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import time

@@ -1,7 +1,5 @@
 """Programs for callers that are not Python. Such a caller fills in frames itself, as `program` describes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 

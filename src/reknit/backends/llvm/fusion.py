@@ -4,8 +4,6 @@ Each operation is put as late as it can be: its level counts the kernels that mu
 that visit the same elements share a kernel, and a matrix product joins the first kernel that reads it.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass

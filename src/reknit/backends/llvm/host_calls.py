@@ -1,7 +1,5 @@
 """Runs a host call for native code: reads its operands from a frame, and writes its results back."""
 
-from __future__ import annotations
-
 import ctypes
 from typing import Any
 

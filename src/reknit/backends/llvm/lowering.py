@@ -8,8 +8,6 @@ product(a, b)        a is (*rows, *depth), with `split` axes of rows, and b is (
 panels(b)            the right operand of a product, packed ahead
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Loads the shared library code into this process, once, and ties it to Python's own threads and to NumPy."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

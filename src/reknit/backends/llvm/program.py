@@ -5,8 +5,6 @@ fetch    copies the results out, once the caller has said where to
 release  frees what the frame points to
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Orders a lowered program: what runs only when a weight has changed, the kernels, the loops and the updates."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """The steps of a schedule."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Views: slices, transposes, reshapes, windows and broadcasts as an offset and strides into another node's rows."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Plans the memory of a call. All of its state is one array of words, the frame, which points to the buffers."""
 
-from __future__ import annotations
-
 import enum
 from collections import defaultdict
 from collections.abc import Hashable, Iterable

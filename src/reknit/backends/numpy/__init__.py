@@ -1,7 +1,5 @@
 """The reference backend. It runs a program as written, on padded arrays, and shares no optimisation with the others."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

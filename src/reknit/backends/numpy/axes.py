@@ -1,7 +1,5 @@
 """The sizes of padded arrays. Every value is an array (batch, time, *shape), with size 1 for an axis that it lacks."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """What each primitive means, on padded arrays. The rules that compute with `axes.xp` serve the XLA backend too."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from typing import Any

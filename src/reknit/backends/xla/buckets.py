@@ -1,10 +1,8 @@
 """How far run-time sizes are padded. XLA compiles for fixed shapes, so each bucket costs one compilation."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,7 +24,7 @@ class Room(NamedTuple):
     exact: bool
 
 
-Rooms: TypeAlias = tuple[tuple[ir.Layout, Room], ...]
+type Rooms = tuple[tuple[ir.Layout, Room], ...]
 
 
 def _bucket(count: int, least: int, close: bool) -> int:

@@ -1,7 +1,5 @@
 """Runs a program stage by stage: pads its arguments, calls the device, and fetches what is asked for."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Sparse values as lists of entries, so that their products gather and scatter rows of a table."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, TypeGuard
 

@@ -1,7 +1,5 @@
 """One stage as a jitted function, which gives up the old contents of the storages that it updates."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any, NamedTuple
 

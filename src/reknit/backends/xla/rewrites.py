@@ -1,7 +1,5 @@
 """Puts a program into the form that XLA computes best."""
 
-from __future__ import annotations
-
 from reknit import ir
 from reknit.ir import Node
 from reknit.passes.rewrite import rewrite

@@ -1,7 +1,5 @@
 """The primitives that the reference's rules cannot serve: those that write in place, or move a padded static axis."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

@@ -3,17 +3,14 @@
 Most programs are a single stage.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from reknit import ir
 from reknit.ir import Node
 from reknit.passes.loops import Loop, find_loops
 
-Step: TypeAlias = Node | Loop
+type Step = Node | Loop
 _OF_SIZES = ir.ELEMENTWISE - {"check"} | {"full", "size", "lengths", "position", "reduce_rows"}
 
 

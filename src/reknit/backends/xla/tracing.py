@@ -5,8 +5,6 @@ next to nothing on padding. As *frames*, (steps, members, *shape), it suits loop
 Each form is gathered from the other when it is first needed. Other values have only rows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -120,7 +118,7 @@ class Trace(Padded):
 
     def _flat_layout(self, node: Node) -> ir.Layout | None:
         """The sequences on whose rows `node` is best computed, if any."""
-        layout, *others = {x.layout for x in (node, *node.args) if x.layout} or {None}
+        layout, *others = [*{x.layout for x in (node, *node.args) if x.layout}] or [None]
         if others or not (layout and layout.batch) or node.op in _ACROSS_TIME:
             return None
         return layout if node.op not in _CHEAP or any(x.layout and x in self._rows for x in node.args) else None
@@ -149,7 +147,7 @@ class Trace(Padded):
             return jnp.zeros(shape, node.dtype)
         value = jnp.asarray(RULES[node.op](self, node, *args), node.dtype)
         if node in self._compared:
-            value = jax.lax.optimization_barrier(value)
+            value = jax.lax.optimization_barrier(value)  # type: ignore[no-untyped-call]
         return jnp.broadcast_to(value, shape)
 
     def run_loop(self, loop: Loop, wanted: Collection[Node]) -> None:

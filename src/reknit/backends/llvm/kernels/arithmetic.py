@@ -1,7 +1,5 @@
 """What each elementwise primitive does to a vector."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 

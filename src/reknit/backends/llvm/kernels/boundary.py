@@ -1,7 +1,5 @@
 """The steps around the arithmetic: checking arguments, arranging layouts, sizing memory and copying results out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What every kernel is written with: its access to the frame, to run-time sizes and to the rows of buffers."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 

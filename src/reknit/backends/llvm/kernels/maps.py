@@ -1,7 +1,5 @@
 """The kernel of a fused group: one nest of loops over rows and static axes, with vectors along the innermost."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Kernels that copy or add runs of numbers at computed places: lookups, their adjoints, and packing."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

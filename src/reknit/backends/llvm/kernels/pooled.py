@@ -6,8 +6,6 @@ Both add multiples of rows: a window of the operand to a map's row of the kernel
     pooled_transpose(y, kernel)     (*space, channels), from a kernel that is (maps, *sizes, channels)
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple

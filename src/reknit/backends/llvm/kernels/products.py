@@ -1,7 +1,5 @@
 """The step of a matrix product: how the library finds its operands, and the epilogue that takes its result."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

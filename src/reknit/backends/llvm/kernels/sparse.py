@@ -1,7 +1,5 @@
 """Kernels over the entries of sparse values. `passes.sparse` says what each computes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 from reknit import ir

@@ -1,7 +1,5 @@
 """The blocks of a workspace, which grow on demand, and the tables of a sequence layout."""
 
-from __future__ import annotations
-
 import enum
 
 from reknit.backends import executable

@@ -4,8 +4,6 @@ A finished strip of the result is handed to the product's epilogue while it is s
 depends only on the sizes, not on the number of threads.
 """
 
-from __future__ import annotations
-
 import enum
 import itertools
 from typing import Any

@@ -3,8 +3,6 @@
 The operating system enters through the five functions of `SHIM`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from reknit.codegen.module import Function, Module, Record, Symbol

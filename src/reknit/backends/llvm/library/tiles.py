@@ -4,8 +4,6 @@ An operand is addressed through tables. The element (i, k) of the left one is at
 the right one starts at `depth[DEPTH + k]`. So windows, transposes, shifts and the user's order all cost no copy.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
