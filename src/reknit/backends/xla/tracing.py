@@ -118,7 +118,7 @@ class Trace(Padded):
 
     def _flat_layout(self, node: Node) -> ir.Layout | None:
         """The sequences on whose rows `node` is best computed, if any."""
-        layout, *others = [*{x.layout for x in (node, *node.args) if x.layout}] or [None]
+        layout, *others = {x.layout for x in (node, *node.args)} - {None} or {None}
         if others or not (layout and layout.batch) or node.op in _ACROSS_TIME:
             return None
         return layout if node.op not in _CHEAP or any(x.layout and x in self._rows for x in node.args) else None
