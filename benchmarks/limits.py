@@ -52,13 +52,14 @@ def megabytes_of_fold(frames):
     return (peak_bytes() - before) / 1e6
 
 
-def steps_per_second(name, start):
-    """Over a second that begins at the time `start`, when the other process begins too."""
+def steps_per_second(name):
+    """Over a second. It says when it is ready, and begins once its input is closed."""
     step, batches = built(name)
     for batch in batches:
         step(*batch)
-    time.sleep(start - time.time())
-    steps = 0
+    print(flush=True)
+    sys.stdin.read()
+    start, steps = time.time(), 0
     while time.time() < start + 1:
         step(*batches[steps % len(batches)])
         steps += 1
@@ -68,7 +69,8 @@ def steps_per_second(name, start):
 def launch(script, **environment):
     environment = {**os.environ, **environment}
     folder = os.path.dirname(os.path.abspath(__file__))
-    return subprocess.Popen([sys.executable, "-c", script], cwd=folder, env=environment, stdout=subprocess.PIPE)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, "-c", script], cwd=folder, env=environment, **pipes)
 
 
 def printing(function, *arguments):
@@ -76,8 +78,8 @@ def printing(function, *arguments):
 
 
 def result(process):
-    output = process.communicate()[0]
-    if process.returncode:
+    output = process.stdout.read()
+    if process.wait():
         sys.exit("a measurement failed")
     return float(output)
 
@@ -97,10 +99,13 @@ def shared_speed(name):
     """The speed of the slower of two processes, in percent of that of one alone."""
 
     def slowest(count):
-        script = printing(steps_per_second, name, time.time() + 1.5)
-        return min(map(result, [launch(script) for _ in range(count)]))
+        processes = [launch(printing(steps_per_second, name)) for _ in range(count)]
+        for process in processes:
+            process.stdout.readline()
+        for process in processes:
+            process.stdin.close()
+        return min(map(result, processes))
 
-    result(launch(printing(first_step, name)))  # fills the kernel cache
     return 100 * slowest(2) / slowest(1)
 
 

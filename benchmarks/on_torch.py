@@ -29,7 +29,7 @@ LEARNERS = {
 def variants(kind, sizes):
     if kind == "tagger":
         return [{}, {"packed": True}]
-    return [{}, {"compiled": True}] if kind == "resnet" and "inference" not in sizes else [{}]
+    return [{}, {"compiled": True}] if kind in ("resnet", "cell", "stream") else [{}]
 
 
 def use_threads(count):
@@ -108,12 +108,16 @@ def sequential(layers):
     return nn.Sequential(*[LAYERS[name](*arguments) for name, *arguments in layers])
 
 
+def for_inference(model, compiled):
+    torch.set_grad_enabled(False)
+    return torch.compile(model.eval(), options={"freezing": True}) if compiled else model.eval()
+
+
 def classifier(layers, dtype="float32", inference=False, compiled=False, **sizes):
     model = sequential(layers).to(getattr(torch, dtype), memory_format=torch.channels_last)
     if inference:
-        torch.set_grad_enabled(False)
-        frozen = torch.jit.freeze(torch.jit.trace(model.eval(), torch.zeros(1, *sizes["image"])))
-        return lambda x, _: frozen(x).numpy()
+        predict = for_inference(model, compiled)
+        return lambda x, _: predict(x).numpy()
 
     def loss(x, labels):
         return functional.cross_entropy(model(x), labels)
@@ -217,9 +221,9 @@ class Peephole(nn.Module):
         return (torch.sigmoid(o + self.peep_o * c) * torch.tanh(c)) @ self.projection, c
 
 
-def cell(inputs, cells, outputs, **_):
+def cell(inputs, cells, outputs, compiled=False, **_):
     model = Peephole(inputs, cells, outputs)
-    advance = torch.jit.script(model)
+    advance = torch.compile(model) if compiled else model
 
     def loss(x, mask, targets, _):
         h, c = (x.new_zeros(x.shape[1], size, requires_grad=True) for size in (outputs, cells))
@@ -237,13 +241,12 @@ class Frame(Peephole):
         return super().forward(self.before(x), h, c)
 
 
-def stream(inputs, cells, outputs, **_):
-    torch.set_grad_enabled(False)
+def stream(inputs, cells, outputs, compiled=False, **_):
     state = [torch.zeros(1, outputs), torch.zeros(1, cells)]
-    frozen = torch.jit.freeze(torch.jit.trace(Frame(inputs, cells, outputs).eval(), (torch.zeros(1, inputs), *state)))
+    advance = for_inference(Frame(inputs, cells, outputs), compiled)
 
     def step(x):
-        state[:] = frozen(x, *state)
+        state[:] = advance(x, *state)
         return state[0].numpy()
 
     return step
