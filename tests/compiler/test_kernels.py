@@ -41,6 +41,14 @@ def test_few_samples_skip_the_rows_of_idle_units(level, dtype, width):
         train(case, times(hidden, case.weight(width, 150)), [x])
 
 
+@pytest.mark.parametrize("members", [0, 1, 2])
+def test_one_sample_streams_through_large_weights(members):
+    case = Case(0, ir.FLOAT32, members)
+    x = case.input((1100,), case.batch)
+    hidden = ir.elementwise("maximum", times(x, case.weight(1100, 700)), 0)
+    train(case, times(hidden, case.weight(700, 2500)) + times(0 * x, case.weight(1100, 2500)), [x])
+
+
 @pytest.mark.parametrize("shape", [(2, 3, 4), (17, 33, 70), (1, 40, 20), (40, 1, 20), (20, 40, 1)])
 @pytest.mark.parametrize("layouts", ["ss", "sb", "bs", "ns", "nn"])
 def test_products_of_matrices_in_each_row(shape, layouts):

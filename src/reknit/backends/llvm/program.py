@@ -6,6 +6,7 @@ release  frees what the frame points to
 """
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -111,10 +112,27 @@ class Generated:
         if self.schedule.settled:
             calls.append(self._call(self._when_changed, self.schedule.settled))
         committed = False
-        for step in self.schedule.steps:
-            committed |= any(isinstance(home(node), ir.Storage) for group in groups_of(step) for node in group.nodes)
-            calls += self._arrange(step) if isinstance(step, ir.Layout) else [self._step(step, committed)]
+        steps = deque(self.schedule.steps)
+        while steps:
+            step = steps.popleft()
+            if isinstance(step, Group) and steps and (update := self._shared_update(step, steps[0])):
+                calls.append(self._kernel(step, update=update)._replace(cycles=0))
+                step = steps.popleft()
+            else:
+                calls += (
+                    self._arrange(step)
+                    if isinstance(step, ir.Layout)
+                    else [self._step(step, committed or _commits(step))]
+                )
+            committed |= _commits(step)
         return [*calls, self._call(self._count_writes)._replace(fallible=False)]
+
+    def _shared_update(self, group: Group, following: Step) -> Group | None:
+        """It may fill no buffer, since that could be one that `group` is the last to read."""
+        if not (isinstance(following, Group) and products.can_share_sweep(group, following)):
+            return None
+        kept = (home(node) for node in following.nodes if self.workspace.buffer(node))
+        return following if all(isinstance(x, ir.Storage) for x in kept) else None
 
     def _step(self, step: Step, committed: bool = False, blocked: ir.Layout | None = None) -> Call:
         if isinstance(step, Blocks):
@@ -128,11 +146,11 @@ class Generated:
             return self._kernel(step, self._caller.stopped)._replace(fallible=True)
         return self._kernel(step)._replace(cycles=0)
 
-    def _kernel(self, group: Group, stopped: Symbol | None = None) -> Call:
+    def _kernel(self, group: Group, stopped: Symbol | None = None, update: Group | None = None) -> Call:
         node = group.nodes[0]
         work = sum(cycles(x.op) * estimate(ir.product(x.shape)) for x in group.nodes) // 16 + 50
         if node.op == "product":
-            call = self._call(products.product, group, stopped)._replace(rows=node.layout)
+            call = self._call(products.product, group, stopped, update)._replace(rows=node.layout)
             work += products.cycles_per_row(node, Geometry(number_type(node.dtype), self.target))
         elif node.op in FUSED:
             call = self._call(lambda unit: ((kernel := Map(unit, group)).step(), kernel.rows))
@@ -196,6 +214,10 @@ class Generated:
             f.external("free", VOID, BLOCK.at(f.args[0] + table[i]).memory)
         f.ret(Status.OK)
         f.define(self.entries["release"])
+
+
+def _commits(step: Step) -> bool:
+    return any(isinstance(home(node), ir.Storage) for group in groups_of(step) for node in group.nodes)
 
 
 def _layouts(dims: Iterable[ir.Dim]) -> set[ir.Layout]:

@@ -10,7 +10,7 @@ from reknit.backends.llvm.library import products, threads
 from reknit.backends.llvm.library.products import FILL, PRODUCT, Right
 from reknit.backends.llvm.library.tiles import Geometry
 from reknit.backends.llvm.steps import Group
-from reknit.backends.llvm.views import home, is_plain, place_of, runs
+from reknit.backends.llvm.views import View, home, is_plain, place_of, runs
 from reknit.backends.llvm.workspace import Order, number_type
 from reknit.codegen.module import Symbol
 from reknit.codegen.values import I64, Int, Value, minimum
@@ -115,7 +115,34 @@ def cycles_per_row(node: Node, geometry: Geometry) -> int:
     return estimate(ir.product(node.args[0].shape) * node.shape[1]) // (2 * geometry.lanes) + 1
 
 
-def product(unit: Unit, group: Group, stopped: Symbol | None = None) -> Symbol:
+def _is_outer(node: Node) -> bool:
+    """Whether a product is a sum of outer products, one for each row: a weight's gradient."""
+    a, split = node.args[0], node.attrs["split"]
+    plain = is_plain(_runs(a, slice(split))) and not _runs(a, slice(split, None))
+    summed = ir.joint_layout(x.layout for x in node.args) is not node.layout
+    return summed and plain and not any(place_of(x).delay for x in node.args)
+
+
+def can_share_sweep(group: Group, update: Group) -> bool:
+    """Whether `group` multiplies by the transpose of a weight, and `update` changes just the weight and its state."""
+    node, gradient = group.nodes[0], update.nodes[0]
+    if {node.op, gradient.op} != {"product"} or not _is_outer(gradient) or node.shape[0] != 1:
+        return False
+    (a, b), (rows, columns) = node.args, gradient.shape
+    weight, view, _ = place_of(b)
+    written = {home(x) for x in update.nodes if x.op == "store"}
+    if view != View((columns, rows), (1, columns)) or not is_plain(_runs(a, slice(None))) or 1 in view.shape:
+        return False
+    if node.layout is not ir.joint_layout(x.layout for x in gradient.args) or home(weight) not in written:
+        return False
+    made = set(map(home, group.nodes))
+    apart = not any(home(x.holder) in made for x in update.places())
+    apart &= sum(home(x.holder) in written for x in group.places()) == 1
+    return apart and not any(x.op == "check" for x in group.nodes + update.nodes)
+
+
+def product(unit: Unit, group: Group, stopped: Symbol | None = None, update: Group | None = None) -> Symbol:
+    """An `update` that `can_share_sweep` follows. For one sample, it takes each row while that is still in the cache."""
     node = group.nodes[0]
     (a, b), size, split = node.args, node.dtype.itemsize, node.attrs["split"]
     rows = ir.joint_layout([a.layout, b.layout])
@@ -126,9 +153,9 @@ def product(unit: Unit, group: Group, stopped: Symbol | None = None) -> Symbol:
         right_depth = [(_count(depth), unit.buffer(b).type.shape[-1])]
 
     f = unit.function(STEP)
-    frame, table, first, end, _, count = f.args
+    frame, table, first, end, scratch, count = f.args
     height, terms = f.size(node.shape[0]), f.size(_count(depth) * (rows.rows if rows and summed else 1))
-    if summed and not depth and is_plain(across) and not any(place_of(x).delay for x in node.args):
+    if _is_outer(node):
         # One sample's gradient is an outer product, which the update computes as it sweeps the weights.
         with f.when(f.const(terms).eq(1)):
             body, columns = Map(unit, group, outer=True).body(), f.size(node.shape[1])
@@ -141,6 +168,7 @@ def product(unit: Unit, group: Group, stopped: Symbol | None = None) -> Symbol:
 
     right = _right(f, b, is_plain(depth))
     guard = _guard(unit, group) if right["right"] is Right.INNER and not (summed or batched) else None
+    single = (end - first).eq(1)
     _launch(
         f,
         products.multiply(number_type(node.dtype)),
@@ -149,6 +177,7 @@ def product(unit: Unit, group: Group, stopped: Symbol | None = None) -> Symbol:
         right_depth=_fill(unit, right_depth, size, _start(b, rows if b.layout or summed else None, batched)),
         epilogue=Map(unit, group).body(),
         guard_rows=_fill(unit, [], size, _start(guard, rows)) if guard else 0,
+        update=single.select(f.address(Map(unit, update, outer=True).body()), 0) if update else 0,
         stopped=stopped or 0,
         first=0 if batched else first * height,
         end=height if batched else end * height,
@@ -159,4 +188,7 @@ def product(unit: Unit, group: Group, stopped: Symbol | None = None) -> Symbol:
         trained=int(not summed and b.op == "read" and home(b) in unit.workspace.updated),
         **right,
     )
+    if update:
+        with f.when(~single):
+            f.call(product(unit, update), frame, table, 0, 1, scratch, count)
     return f.finish("product")

@@ -36,6 +36,7 @@ PRODUCT = Record(
     right_depth=PTR,
     epilogue=PTR,
     guard_rows=PTR,  # if not null, the rows of a matrix whose zeros mark results that the epilogue will not use
+    update=PTR,  # if not null, a BODY that changes the columns of an INNER operand, once they have been read
     stopped=PTR,  # if not null, stopped(frame, scratch, cycles since the last time) tells a long product to give up
     first=I64,
     end=I64,
@@ -58,7 +59,10 @@ _TABLE_BYTES = 16 << 10
 _PACKED_BYTES = 272 << 10
 _RESULT_BYTES = SCRATCH_BYTES - _TABLE_BYTES - _PACKED_BYTES
 _CACHED_BYTES = 1 << 20
+_SWEPT_BYTES = 512 << 10
 _INNER_ROWS = 3
+#: The rows of a large matrix that are read side by side. More would evict each other if they are 2^n bytes apart.
+_STREAMS = 8
 #: Threads that split so many rows can each afford to pack all of the right operand, and write no cache line in common.
 _MANY_ROWS = 128
 #: A block of fewer multiplications than this ends too soon to be worth stopping.
@@ -102,6 +106,15 @@ class _Library:
         rows, terms, first, columns, panels, gap = args
         packer = (job.right < Right.COLUMNS).select(*map(f.address, self.packers))
         f.call_pointer(packer, VOID, rows, terms, first, columns, job.stride, panels, gap)
+
+    def drop_zeros(self, f: Function, row: Value, depth: Value, count: Value) -> Value:
+        """Takes the terms in which one row is zero out of the tables, and gives the number of the others."""
+        kept = f.var(0)
+        for k in f.range(0, count):
+            offset = depth[k]
+            depth[kept.value], depth[kept.value + DEPTH] = offset, depth[k + DEPTH]
+            kept.value += (row + offset).to(self.type.pointer).load().ne(0).to(I64)
+        return kept.load()
 
     def half(self, product: Value, member: Value | int, row: Value) -> Value:
         """One row of the sums over half of the depth."""
@@ -183,21 +196,24 @@ class _Library:
             guarded, guards = job.guard_rows.to(I64).ne(0), rows + _STRIP
             with f.when(guarded):
                 fill(job.guard_rows, top, height, guards)
-            for column in f.range(left, right, MOST_INNER_COLUMNS):
-                width = minimum(right - column, MOST_INNER_COLUMNS)
+            cached = minimum(maximum(_SWEPT_BYTES // size // maximum(terms, 1) & -8, 8), MOST_INNER_COLUMNS)
+            for column in f.range(left, right, cached):
+                width = minimum(right - column, cached)
                 for i in f.range(0, height):
                     x, b = (rows[i] + depth[0]).to(result.type), (depth[DEPTH] + column * job.stride).to(PTR)
                     guard = guarded.select(guards[i] + column * size, 0).to(result.type)
                     f.call(self.inner, x, b, job.stride, terms, width, result, guard)
                     finish(top + i, 1, column, width, result, width)
+                with f.when(job.update.to(I64).ne(0)):
+                    bounds = column, column + width, 0, terms
+                    f.call_pointer(job.update, VOID, job.frame, job.table, *bounds, f.const(0, PTR), 0)
             f.ret()
 
         # Packing pays once the copy is used by several tiles. A few rows times a large matrix just read it in order.
         plain, ahead = job.right.eq(Right.ROWS), job.right.eq(Right.PANELS)
         streaming = plain & (height <= g.rows(g.vectors)) & (terms * job.columns > _CACHED_BYTES // size)
         in_place = ahead | (plain & ((height <= 2 * g.rows(g.vectors)) | (job.columns <= g.panel)))
-        deepest = streaming.select(16, (in_place | (height > 4 * _STRIP)).select(MOST_DEPTH, MOST_DEPTH // 4))
-        step = _even(terms, deepest)
+        step = _even(terms, (in_place | (height > 4 * _STRIP)).select(MOST_DEPTH, MOST_DEPTH // 4))
         fitting = minimum(_PACKED_BYTES // size // packed_depth(g, step), 2048 // size) & -g.panel
         span = _even(right - left, streaming.select(_RESULT_BYTES // size // MOST_ROWS & -g.panel, fitting), g.panel)
         single = step >= terms
@@ -223,7 +239,12 @@ class _Library:
                         tall = minimum(_STRIP, lower - row)
                         c = result + single.select(0, (row - upper) * stride)
                         fill(job.left_rows, row, tall, rows)
-                        f.call(strip, rows, depth, count, origin, gap, c, stride, tall, k)
+                        used, burst = f.var(count), streaming.select(_STREAMS, MOST_DEPTH)
+                        with f.when(streaming & (job.end - job.first).eq(1)):
+                            used.value = self.drop_zeros(f, rows[0], depth, count)
+                        for i in f.range(0, maximum(used.value, 1), burst):
+                            some = minimum(burst, used.value - i)
+                            f.call(strip, rows, depth + i, some, origin, gap, c, stride, tall, k + i)
                         with f.when(k + step >= terms):
                             finish(row, tall, column, width, c, stride)
                         with f.when(stoppable):
