@@ -142,7 +142,7 @@ def can_share_sweep(group: Group, update: Group) -> bool:
 
 
 def product(unit: Unit, group: Group, stopped: Symbol | None = None, update: Group | None = None) -> Symbol:
-    """An `update` that `can_share_sweep` follows. For one sample, it takes each row while that is still in the cache."""
+    """An `update` that `can_share_sweep` follows. For one sample, it takes each row while that is in the cache."""
     node = group.nodes[0]
     (a, b), size, split = node.args, node.dtype.itemsize, node.attrs["split"]
     rows = ir.joint_layout([a.layout, b.layout])
@@ -185,6 +185,7 @@ def product(unit: Unit, group: Group, stopped: Symbol | None = None, update: Gro
         end_member=end if batched else 1,
         columns=f.size(node.shape[1]),
         terms=terms,
+        transposed=int(summed),
         trained=int(not summed and b.op == "read" and home(b) in unit.workspace.updated),
         **right,
     )

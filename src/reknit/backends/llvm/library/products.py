@@ -47,6 +47,7 @@ PRODUCT = Record(
     right=I64,
     stride=I64,
     panels=PTR,
+    transposed=I64,  # whether the terms of a left row lie far apart
     trained=I64,  # whether the program updates the right operand
     halves=PTR,  # if not null, the members are the halves of the depth, and their sums go here
 )
@@ -213,7 +214,9 @@ class _Library:
         plain, ahead = job.right.eq(Right.ROWS), job.right.eq(Right.PANELS)
         streaming = plain & (height <= g.rows(g.vectors)) & (terms * job.columns > _CACHED_BYTES // size)
         in_place = ahead | (plain & ((height <= 2 * g.rows(g.vectors)) | (job.columns <= g.panel)))
-        step = _even(terms, (in_place | (height > 4 * _STRIP)).select(MOST_DEPTH, MOST_DEPTH // 4))
+        # A narrow panel does too little work on each line of a transposed operand to fetch it from beyond L1.
+        deep = (height > 4 * _STRIP) & (job.transposed.eq(0) if g.panel * size <= 64 else True)
+        step = _even(terms, (in_place | deep).select(MOST_DEPTH, MOST_DEPTH // 4))
         fitting = minimum(_PACKED_BYTES // size // packed_depth(g, step), 2048 // size) & -g.panel
         span = _even(right - left, streaming.select(_RESULT_BYTES // size // MOST_ROWS & -g.panel, fitting), g.panel)
         single = step >= terms
