@@ -149,6 +149,14 @@ def test_sparse_updates_touch_only_their_rows(members):
     case.compare([slope, mask])
 
 
+@pytest.mark.parametrize("dtype", [ir.FLOAT32, ir.FLOAT64])
+def test_transpositions(level, dtype):
+    case = Case(0, dtype, 3)
+    x, matrix = case.input((37, 5, 16), case.sequences()), case.input((70, 33))
+    turned = [ir.transpose(x, order) for order in [(2, 1, 0), (1, 2, 0), (2, 0, 1)]]
+    case.compare([*turned, ir.pad(turned[0], [1, 2, 3], [19, 8, 41]), ir.transpose(matrix)])
+
+
 def test_updates_read_the_old_contents():
     case = Case()
     a, b, c = (case.weight(20, 20) for _ in range(3))

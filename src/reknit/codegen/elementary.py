@@ -83,7 +83,9 @@ def tanh(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    return 1 / (1 + exp(-x))
+    """Cheaper than through `exp`: where the scale overflows, the result is below the normal floats anyway."""
+    n, p = _split(at_least(at_most(-x, (_FORMATS[x.type.bytes].bias + 1) * math.log(2)), -40))
+    return 1 / (p + 1).math("fmuladd", _power_of_two(n, x.type), 1)
 
 
 def log(x: Value) -> Value:

@@ -16,7 +16,7 @@ from reknit.backends.llvm.views import View, home, place_of
 from reknit.backends.llvm.workspace import Buffer, number_type
 from reknit.codegen.module import Symbol
 from reknit.codegen.values import F64, I32, I64, Int, Value, minimum
-from reknit.codegen.vectors import Chunk, chunks, fold, nonzero_positions
+from reknit.codegen.vectors import Chunk, chunks, fold, nonzero_positions, transposed
 from reknit.ir import Node
 
 #: Longer sums of float32 are accumulated in float64.
@@ -67,6 +67,7 @@ class Map:
         self.lanes = unit.workspace.target.vector_bytes // min(node.dtype.itemsize for node in self.nodes)
         self.work = sum(arithmetic.cycles(node.op) for node in self.nodes) / 2
         *self.outer, self.inner = self._axes()
+        self.crossing = self._take_crossing()
         if isinstance(self.inner.size, ir.Size) and set(self.inner.strides.values()) - {0, 1}:
             self.lanes = 1
         elif (
@@ -116,6 +117,18 @@ class Map:
         best = axes[-1] if self.product else min(reversed(axes), key=self._cycles_per_element)
         return [*(axis for axis in axes if axis is not best), best]
 
+    def _take_crossing(self) -> Axis | None:
+        """For a plain transposition, the other axis of the squares that are turned in registers."""
+        if len(self.nodes) > 1 or self.nodes[0].op not in ("keep", "store") or not self.loads or self._adds():
+            return None
+        for axis in self.outer:
+            steps = [[x.strides[access] == 1 for access in self.accesses] for x in (axis, self.inner)]
+            large = all(isinstance(x.size, int) and x.size >= self.lanes for x in (axis, self.inner))
+            if large and sorted(steps) == [[False, True], [True, False]]:
+                self.outer.remove(axis)
+                return axis
+        return None
+
     def _cycles_per_element(self, inner: Axis) -> float:
         strided = sum(stride not in (0, 1) for stride in inner.strides.values())
         size = max(estimate(inner.size), 1)
@@ -124,7 +137,7 @@ class Map:
 
     def step(self) -> Symbol:
         split = self._split()
-        size = ir.product(axis.size for axis in (*self.outer[len(split) :], self.inner))
+        size = ir.product(axis.size for axis in (*self.outer[len(split) :], self.inner, self.crossing) if axis)
         rows = estimate(self.layout.extent) if self.layout and self.rows is not self.layout else 1
         cycles = round(estimate(size) * rows * self._cycles_per_element(self.inner)) + 2
         columns = self.inner.size if self._splits_columns() else 1
@@ -141,7 +154,7 @@ class Map:
         return any(node.attrs.get("add") for node in self.nodes)
 
     def _splits_columns(self) -> bool:
-        return not self.inner.reduced and not self._adds()
+        return not (self.inner.reduced or self._adds() or self.crossing)
 
     def _split(self) -> list[Axis]:
         """The leading axes that are numbered together with the rows, for threads and epilogues to take ranges of."""
@@ -173,9 +186,11 @@ class Map:
             for offsets in self._nest(start, kept):
                 if self.reductions:
                     self._reduce(row, context, offsets, reduced, bounds)
-                    continue
-                for chunk in self._chunks(*bounds):
-                    self._compute(context, offsets, chunk)
+                elif self.crossing:
+                    self._transpose(context, offsets, self.crossing)
+                else:
+                    for chunk in self._chunks(*bounds):
+                        self._compute(context, offsets, chunk)
         return f.finish("map")
 
     def _items(self, first: Value, end: Value) -> Iterator[Value]:
@@ -283,6 +298,19 @@ class Map:
                 start, stride = walk(access)
                 chunk.store(start, value + chunk.load(start, stride) if node.attrs.get("add") else value, stride)
         return values
+
+    def _transpose(self, context: dict[Any, Value], offsets: Offsets, crossing: Axis) -> None:
+        """The last squares overlap the ones before them, so that all are whole."""
+        f, lanes, (source, target) = self.f, self.lanes, self.accesses
+        across, down = (crossing, self.inner) if crossing.strides[source] == 1 else (self.inner, crossing)
+        for i in f.range(0, f.size(across.size), lanes):
+            for j in f.range(0, f.size(down.size), lanes):
+                corner = self._moved(offsets, across, minimum(i, f.size(across.size) - lanes))
+                corner = self._moved(corner, down, minimum(j, f.size(down.size) - lanes))
+                first, place = (context[access] + corner[access] for access in (source, target))
+                square = [(first + n * f.size(down.strides[source])).load(lanes) for n in range(lanes)]
+                for n, line in enumerate(transposed(square)):
+                    (place + n * f.size(across.strides[target])).store(line)
 
     def _reduced_rows(self, row: Row, context: dict[Any, Value]) -> Iterator[dict[Any, Value]]:
         f = self.f
