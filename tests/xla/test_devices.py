@@ -35,6 +35,12 @@ def test_without_a_gpu(machine):
         C.gpu(0)
 
 
+@pytest.mark.parametrize("first_use", ["cntk.gpu(0)", "import reknit.backends.xla"])
+def test_loading_jax_leaves_a_seeded_generator_alone(two_gpus, first_use):
+    code = f"import cntk, numpy; numpy.random.seed(0); {first_use}; print(numpy.random.rand())"
+    assert python(code) == [str(np.random.RandomState(0).rand())]
+
+
 def test_descriptors(two_gpus):
     assert C.all_devices() == (C.gpu(0), C.gpu(1), C.cpu()) and C.gpu(0) != C.cpu()
     assert (C.gpu(1).id(), C.gpu(1).type(), str(C.gpu(1))) == (1, C.DeviceKind.GPU, "GPU[1] cpu")

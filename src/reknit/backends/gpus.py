@@ -4,7 +4,10 @@ import functools
 import importlib.util
 import os
 import platform
+import sys
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from reknit.extras import needing
 
@@ -25,12 +28,20 @@ class GPUProperties(NamedTuple):
     cuda_cores: int = 0
 
 
-def _jax_devices(kind: str) -> list[Any]:
+def import_jax() -> Any:
     # JAX would take most of every GPU's memory at once, even of those that another process is to use.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # The first import draws from NumPy's global generator, which would change the data of a script that has seeded it.
+    state = None if "jax" in sys.modules else np.random.get_state(legacy=False)
     with needing("xla", "The XLA backend"):
         import jax
-    return list(jax.local_devices(backend=kind))
+    if state:
+        np.random.set_state(state)
+    return jax
+
+
+def _jax_devices(kind: str) -> list[Any]:
+    return list(import_jax().local_devices(backend=kind))
 
 
 @functools.cache

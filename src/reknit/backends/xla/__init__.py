@@ -1,8 +1,9 @@
 """The XLA backend, through JAX. It runs a program on a GPU or, for tests, on the CPU."""
 
-from reknit.extras import needing
+from reknit.backends import gpus
 
-with needing("xla", "The XLA backend"):
-    from reknit.backends.xla.compiled import Compiled
+gpus.import_jax()
+
+from reknit.backends.xla.compiled import Compiled  # noqa: E402
 
 __all__ = ["Compiled"]

@@ -41,7 +41,8 @@ class Jitted:
         self._messages: list[str] = []
         self._last_sizes: Sizes | None = None
         self._proven: set[tuple[buckets.Rooms, str]] = set()
-        here, is_cuda = jax.sharding.make_single_device_sharding(device), "cuda" in device.client.platform_version
+        here = jax.sharding.make_single_device_sharding(device)  # type: ignore[no-untyped-call]
+        is_cuda = "cuda" in device.client.platform_version
         self._unroll = _CUDA_UNROLL if is_cuda else 1
         self._call = jax.jit(
             self._trace,
