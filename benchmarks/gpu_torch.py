@@ -51,7 +51,7 @@ def tagger(variant, words, embedding, cells, tags, **_):
 
 def cell(variant, inputs, cells, outputs, **_):
     model = on_torch.Peephole(inputs, cells, outputs)
-    advance = torch.compile(model) if "compiled" in variant else torch.jit.script(model)
+    advance = torch.compile(model) if "compiled" in variant else model
 
     def loss(x, mask, targets, _):
         h, c = (x.new_zeros(x.shape[1], size, requires_grad=True) for size in (outputs, cells))
