@@ -1,10 +1,11 @@
 import random
+import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from cntk.io import CTFDeserializer, DataError, StreamDef, sequence_to_cntk_text_format
+from cntk.io import CTFDeserializer, DataError, MinibatchSource, StreamDef, ctf_scanner, sequence_to_cntk_text_format
 
 STREAMS = {"x": StreamDef("a", 2), "y": StreamDef("b", 3, is_sparse=True)}
 CLEAN = "0 |a 1 0.001 |b 2:1\n0 |a -3 4\n1 |a 5 6 |b 0:2 1:0.5\n"
@@ -118,3 +119,17 @@ def test_bad_stream_definitions(stream):
 def test_mutations(mutate, small_chunks):
     deserializer = ctf(CLEAN * 3)
     mutate(Path("data.ctf"), lambda: deserializer, 500)
+
+
+def test_a_thread_that_loses_the_race_for_the_cache_keeps_its_own_table(monkeypatch):
+    """The cache keeps one thread's table of powers. Another's would be freed while native code reads it."""
+    memory = ctf_scanner.powers_of_ten().copy()
+
+    def uncached():
+        table = memory.view()
+        weakref.finalize(table, memory.fill, 0)
+        return table
+
+    monkeypatch.setattr(ctf_scanner, "powers_of_ten", uncached)
+    found = MinibatchSource(ctf("|a 0.25 1e-30\n", {"x": STREAMS["x"]}), max_sweeps=1).next_minibatch(1)
+    assert [x.asarray().ravel().tolist() for x in found.values()] == [np.float32([0.25, 1e-30]).tolist()]

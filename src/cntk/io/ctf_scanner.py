@@ -246,7 +246,8 @@ def scan(text: bytes, fields: Sequence[Field], ids: Ids, dtype: np.dtype[np.floa
         words[:ROWS] = name.ctypes.data, len(name), field.dim, field.is_sparse, *(a.ctypes.data for a in arrays)
         arrays[2][0] = 0
     faults = np.empty((min(most_faults, room), 4), np.int64)
-    addresses = (array.ctypes.data for array in (powers_of_ten(), places, found, faults))
+    powers = powers_of_ten()  # held here, since the cache may keep another thread's
+    addresses = (array.ctypes.data for array in (powers, places, found, faults))
     record = np.array([table.ctypes.data, len(fields), ids, *addresses, len(faults), 0, 0, 0], np.int64)
 
     fault_count = scanner(dtype)(data, record, len(data))
