@@ -36,7 +36,7 @@ def build(folder: FileName, compiler: str | None = None) -> list[Path]:
     with needing("c", "libcntk"):
         import cffi
 
-    builder = cffi.FFI()
+    python, builder = python_library(), cffi.FFI()
     calls = (toolchain.SOURCES / "python_calls.h").read_text("utf-8").replace("static ", 'extern "Python" ')
     builder.cdef(_DECLARATIONS + calls)
     builder.embedding_api("")
@@ -50,11 +50,11 @@ def build(folder: FileName, compiler: str | None = None) -> list[Path]:
         with contextlib.redirect_stdout(io.StringIO()):
             builder.emit_c_code(str(work / "bridge.c"))
         sources = ["bridge.c", str(toolchain.SOURCES / "python.c")]
-        toolchain.compile_c(compiler, [*toolchain.FLAGS, *includes, executable, *sources, *linking, *_python()], work)
+        toolchain.compile_c(compiler, [*toolchain.FLAGS, *includes, executable, *sources, *linking, *python], work)
         return toolchain.deliver([*(toolchain.SOURCES / name for name in _HEADERS), work / library], folder)
 
 
-def _python() -> list[str]:
+def python_library() -> list[str]:
     """The options that link to this Python's shared library."""
     if sys.platform == "win32":
         return [str(Path(sys.base_prefix, f"python{sysconfig.get_config_var('VERSION')}.dll"))]
@@ -64,5 +64,6 @@ def _python() -> list[str]:
         if path.exists():
             return [str(path), f"-Wl,-rpath,{path.parent}", "-ldl"]
     raise FileNotFoundError(
-        f"libcntk needs {file}: install Python's development files, or build it with --enable-shared"
+        f"libcntk needs {file}: install Python's development files (in conda, libpython), "
+        "or build it with --enable-shared"
     )
