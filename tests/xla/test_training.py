@@ -158,6 +158,5 @@ def test_ragged_minibatches_compile_a_bounded_number_of_times(gpu, compilations)
     (trainer, x, y), rng = tagger(), np.random.default_rng(0)
     for _ in range(200):
         trainer.train_minibatch(minibatch(rng, x, y, rng.integers(1, 61, rng.integers(1, 33))))
-    print("compilations", len(compilations))
     assert 1 < len(compilations) <= 12
     assert np.isfinite(trainer.previous_minibatch_loss_average)

@@ -14,9 +14,6 @@ from reknit.backends.xla.tracing import Trace
 from reknit.ir import Array, Node
 from reknit.passes.loops import Loop
 
-_CUDA_OPTIONS: dict[str, Any] = {}
-_CUDA_UNROLL = 1
-
 
 class Sizes(NamedTuple):
     """What follows from the real lengths of a call."""
@@ -42,16 +39,7 @@ class Jitted:
         self._last_sizes: Sizes | None = None
         self._proven: set[tuple[buckets.Rooms, str]] = set()
         here = jax.sharding.make_single_device_sharding(device)  # type: ignore[no-untyped-call]
-        is_cuda = "cuda" in device.client.platform_version
-        self._unroll = _CUDA_UNROLL if is_cuda else 1
-        self._call = jax.jit(
-            self._trace,
-            static_argnums=0,
-            donate_argnums=1,
-            in_shardings=here,
-            out_shardings=here,
-            compiler_options=_CUDA_OPTIONS if is_cuda else None,
-        )
+        self._call = jax.jit(self._trace, static_argnums=0, donate_argnums=1, in_shardings=here, out_shardings=here)
 
     def sizes(self, host: reference.Call) -> Sizes:
         """Checks the sizes of this call, unless they are those of the last."""
@@ -114,7 +102,7 @@ class Jitted:
     def _trace(self, rooms: buckets.Rooms, old: list[Any], constants: list[Any], index: Any, inputs: list[Any]) -> Any:
         stored = dict(zip([*self._updates, *self._constants], [*old, *constants]))
         given = dict(zip(self.stage.inputs, inputs)) | {x: stored[x.attrs["storage"]][None, None] for x in self._reads}
-        trace = Trace(rooms, index, given, self.stage.nodes, self._unroll)
+        trace = Trace(rooms, index, given, self.stage.nodes)
         wanted = {*self.stage.outputs, *(x for step in self.stage.steps for x in stages.operands([step]))}
         for step in self.stage.steps:
             if isinstance(step, Loop):

@@ -51,13 +51,13 @@ def _picked(table: Any, index: Any) -> Any:
 
 
 class Trace(Padded):
-    """The values of one compilation. Loops take `unroll` time steps in each turn."""
+    """The values of one compilation."""
 
     xp = jnp
 
-    def __init__(self, rooms: Rooms, index: Any, given: dict[Node, Any], nodes: list[Node], unroll: int) -> None:
+    def __init__(self, rooms: Rooms, index: Any, given: dict[Node, Any], nodes: list[Node]) -> None:
         super().__init__(rooms, index)
-        self._rows, self._frames, self._unroll = dict(given), dict[Node, Any](), unroll
+        self._rows, self._frames = dict(given), dict[Node, Any]()
         self._checked_on_host, self._compared = size_checks(nodes), _compared(nodes)
         #: The sequences that the rule in progress sees as rows.
         self._flat: ir.Layout | None = None
@@ -182,9 +182,7 @@ class Trace(Padded):
 
         frames = jnp.arange(steps, dtype=self.starts[loop.layout].dtype), [self._frames[x] for x in framed]
         self.loop = loop
-        _, (results, passed) = jax.lax.scan(
-            step, list(map(history, shifts)), frames, reverse=not loop.forward, unroll=self._unroll
-        )
+        _, (results, passed) = jax.lax.scan(step, list(map(history, shifts)), frames, reverse=not loop.forward)
         self.loop = None
         self._frames.update(zip(kept, results))
         self._looped.update(kept)
