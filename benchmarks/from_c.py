@@ -15,7 +15,7 @@ from cntk.capi import export, toolchain
 from reknit.codegen.target import host_levels
 
 #: column: target
-TARGETS = {"C": None, **({"C, AVX2 only": "avx2"} if "avx2" in host_levels() else {})}
+TARGETS = {"C": None, **({"C, AVX2 only": "avx2"} if "avx512" in host_levels() else {})}
 #: C makes this many rounds through the samples in one call, so that Python's share of the time is nothing.
 ROUNDS = 200
 #: All take turns, and each keeps its best, so that a slow spell of the machine favours none.
