@@ -13,6 +13,8 @@ import networks
 import numpy as np
 import workloads
 
+from reknit.codegen.target import host_levels
+
 #: option: (column, module)
 LIBRARIES = {
     "reknit": ("Reknit", "on_cntk"),
@@ -80,7 +82,7 @@ def least_seconds(kind, sizes):
     """A step at the machine's peak: its products or, if the weights outgrow the caches, one update of them."""
     operations = networks.operations(kind, sizes, workloads.minibatches(kind, sizes))
     width = np.dtype(sizes.get("dtype", "float32")).itemsize
-    seconds = operations / peak_operations("avx2" in sizes) * width / 4
+    seconds = operations / peak_operations("avx2" in sizes and "avx512" in host_levels()) * width / 4
     weights = width * np.dot(sizes["widths"][1:], sizes["widths"][:-1]) if kind == "mlp" else 0
     return max(seconds, weights / peak_bytes()) if weights > CACHE_BYTES else seconds
 
