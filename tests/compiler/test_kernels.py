@@ -38,7 +38,7 @@ def test_few_samples_skip_the_rows_of_idle_units(level, dtype, width):
         case = Case(members, dtype, members)
         x = case.input((9,), case.batch)
         hidden = ir.elementwise("maximum", times(x, case.weight(9, width)) + offset, 0)
-        train(case, times(hidden, case.weight(width, 150)), [x])
+        train(case, times(hidden, case.weight(width, 150)) + case.weight(150), [x])
 
 
 @pytest.mark.parametrize("members", [0, 1, 2])
@@ -46,7 +46,8 @@ def test_one_sample_streams_through_large_weights(members):
     case = Case(0, ir.FLOAT32, members)
     x = case.input((1100,), case.batch)
     hidden = ir.elementwise("maximum", times(x, case.weight(1100, 700)), 0)
-    train(case, times(hidden, case.weight(700, 2500)) + times(0 * x, case.weight(1100, 2500)), [x])
+    y = times(hidden, case.weight(700, 2500)) + times(0 * x, case.weight(1100, 2500))
+    train(case, y + case.weight(2500), [x])
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 4), (17, 33, 70), (1, 40, 20), (40, 1, 20), (20, 40, 1)])

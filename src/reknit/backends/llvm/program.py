@@ -115,16 +115,15 @@ class Generated:
         steps = deque(self.schedule.steps)
         while steps:
             step = steps.popleft()
-            if isinstance(step, Group) and steps and (update := self._shared_update(step, steps[0])):
+            committed |= any(isinstance(home(node), ir.Storage) for group in groups_of(step) for node in group.nodes)
+            if isinstance(step, ir.Layout):
+                calls += self._arrange(step)
+            # Before the first write, a long product must stay apart, so that it can be stopped.
+            elif committed and isinstance(step, Group) and steps and (update := self._shared_update(step, steps[0])):
                 calls.append(self._kernel(step, update=update)._replace(cycles=0))
-                step = steps.popleft()
+                steps.popleft()
             else:
-                calls += (
-                    self._arrange(step)
-                    if isinstance(step, ir.Layout)
-                    else [self._step(step, committed or _commits(step))]
-                )
-            committed |= _commits(step)
+                calls.append(self._step(step, committed))
         return [*calls, self._call(self._count_writes)._replace(fallible=False)]
 
     def _shared_update(self, group: Group, following: Step) -> Group | None:
@@ -214,10 +213,6 @@ class Generated:
             f.external("free", VOID, BLOCK.at(f.args[0] + table[i]).memory)
         f.ret(Status.OK)
         f.define(self.entries["release"])
-
-
-def _commits(step: Step) -> bool:
-    return any(isinstance(home(node), ir.Storage) for group in groups_of(step) for node in group.nodes)
 
 
 def _layouts(dims: Iterable[ir.Dim]) -> set[ir.Layout]:
